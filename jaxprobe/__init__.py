@@ -8,13 +8,22 @@ from typing import TYPE_CHECKING, Any
 from jaxprobe.errors import JaxprobeError
 
 if TYPE_CHECKING:
-    from jaxprobe.api import encode, load_encoder, probe, read_predictions, read_results, run
+    from jaxprobe.api import (
+        encode,
+        load_encoder,
+        load_probe,
+        probe,
+        read_predictions,
+        read_results,
+        run,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
     "JaxprobeError",
     "encode",
     "load_encoder",
+    "load_probe",
     "probe",
     "read_predictions",
     "read_results",

@@ -18,7 +18,7 @@ from jaxprobe.encoders.names import parse_encoder_name
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.arrays import Labelled, ProbeResult, probe_arrays
 from jaxprobe.probes.settings import ProbeSettings
-from jaxprobe.runs import pipeline
+from jaxprobe.runs import pipeline, stored_probes
 from jaxprobe.runs.config import Config
 from jaxprobe.runs.config_loading import load_configs, validate
 from jaxprobe.runs.folder import RunFolder
@@ -122,6 +122,11 @@ def read_results(folder: PathLike) -> pd.DataFrame:
 def read_predictions(folder: PathLike, **key: object) -> pd.DataFrame:
     """One line per probe and test sentence, for probes that match `key`, such as task="81A"."""
     return RunFolder.existing(Path(folder).expanduser()).predictions.read(key)
+
+
+def load_probe(folder: PathLike, **key: object) -> stored_probes.StoredProbe:
+    """The one trained probe that matches `key`. It has `predict`, `weights` and `classes`."""
+    return stored_probes.load_probe(RunFolder.existing(Path(folder).expanduser()).probes_path, key)
 
 
 def _entry(label: str | None, encoder: EncoderLike, opened: dict[str, Encoder]) -> str:

@@ -20,7 +20,7 @@ _ALIGNMENT = 64
 
 def select_devices(platform: str | None = None) -> tuple[jax.Device, ...]:
     """This host's devices of one platform, by default the best one present."""
-    _use_one_cpu_device_per_core()
+    use_one_cpu_device_per_core()
     try:
         return tuple(jax.local_devices(backend=platform))
     except RuntimeError as error:
@@ -30,18 +30,21 @@ def select_devices(platform: str | None = None) -> tuple[jax.Device, ...]:
         ) from error
 
 
-def _use_one_cpu_device_per_core() -> None:
+def use_one_cpu_device_per_core() -> None:
     """A probe step is too small to split between threads, so each core takes its own job."""
     chosen_by_user = jax.config.values["jax_num_cpu_devices"] > 0 or (
         "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     )
     if chosen_by_user:
         return
-    cores = min([psutil.cpu_count(logical=False) or 1, *cgroups.core_limits()])
-    if hasattr(os, "sched_getaffinity"):
-        cores = min(cores, len(os.sched_getaffinity(0)))
     with contextlib.suppress(RuntimeError):  # JAX is already running: keep its devices
-        jax.config.update("jax_num_cpu_devices", cores)
+        jax.config.update("jax_num_cpu_devices", core_count())
+
+
+def core_count() -> int:
+    """The physical cores that this process may use."""
+    cores = min([psutil.cpu_count(logical=False) or 1, *cgroups.core_limits()])
+    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,3 +22,11 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path, older_than_seconds: float = 0) -> None:
+    """Those that `atomic_write` left when its process was killed."""
+    for path in folder.glob(f".{'?' * 32}.partial"):
+        with contextlib.suppress(OSError):
+            if not older_than_seconds or time.time() - path.stat().st_mtime > older_than_seconds:
+                path.unlink()

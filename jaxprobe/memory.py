@@ -27,9 +27,9 @@ def format_size(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
-def memory_in_use() -> int:
-    """This process's anonymous memory. Mapped files are left out: the system can drop them."""
-    info = psutil.Process().memory_info()
+def memory_in_use(process_id: int | None = None) -> int:
+    """A process's anonymous memory. Mapped files are left out: the system can drop them."""
+    info = psutil.Process(process_id).memory_info()
     return int(info.rss - getattr(info, "shared", 0))
 
 

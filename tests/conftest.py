@@ -3,6 +3,8 @@ import gc
 import http.server
 import importlib.metadata
 import os
+import shutil
+import tempfile
 import threading
 
 # Set JAX_PLATFORMS=cuda,cpu to run the parity tests on a GPU.
@@ -15,6 +17,10 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):
         "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "
         "--xla_cpu_parallel_codegen_split_count=1",
     )
+# Workers and subprocesses inherit this, and so compile each program once between them.
+if OWNS_COMPILATION_CACHE := "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="jaxprobe-compiled-")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # there is a worker for each core
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # There is no such scheme, so a test that falls through to a download opens no socket.
@@ -23,12 +29,17 @@ os.environ["JAXPROBE_LASER_URL"] = os.environ["JAXPROBE_ELMO_URL"] = "blocked://
 import jax
 import pytest
 
-jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_num_cpu_devices", 8)
 
 
 def pytest_collection_finish():
     """Runs collect garbage between stages, and should not walk every imported library each time."""
     gc.freeze()
+
+
+def pytest_unconfigure():
+    if OWNS_COMPILATION_CACHE:
+        shutil.rmtree(os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
+import scipy
 
 from jaxprobe.analyses.intervals import difference_interval
 from jaxprobe.analyses.rows import Row

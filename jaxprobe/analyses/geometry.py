@@ -6,9 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.decomposition import PCA
-from sklearn.manifold import TSNE
-from sklearn.neighbors import NearestNeighbors
 
 from jaxprobe.analyses.geometry_settings import GeometrySettings
 from jaxprobe.analyses.rows import ALL, Row
@@ -48,6 +45,11 @@ def drawn_rows(sample: Sample, languages: Sequence[str], settings: GeometrySetti
 def project(
     study: Study[TaskSplits], key: Row, languages: Sequence[str], settings: GeometrySettings
 ) -> Projection:
+    # Too slow to import for a dry run.
+    from sklearn.decomposition import PCA
+    from sklearn.manifold import TSNE
+    from sklearn.neighbors import NearestNeighbors
+
     sample = study.sample
     rows = drawn_rows(sample, languages, settings)
     vectors = study.vectors[readouts(study)[key]].read(rows).astype(np.float64)

@@ -1,11 +1,11 @@
 """95% intervals over the units that could have been drawn otherwise: sentences or languages."""
 
 import numpy as np
-import scipy.stats
+import scipy
 from jaxtyping import Float
 
 _UPPER_TAIL = 0.975
-_Z = float(scipy.stats.norm.ppf(_UPPER_TAIL))
+_Z = float(scipy.special.ndtri(_UPPER_TAIL))
 
 
 def share_interval(share: float, units: float) -> tuple[float, float]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.stats
+import scipy
 
 from jaxprobe.analyses.rows import Row
 from jaxprobe.analyses.scoring import score_probe

@@ -1,91 +1,109 @@
-"""Encoding, beside length-sorted transformers: text in, every layer's mean vector out."""
+"""Encoding, beside its peers: text in, every layer's mean vector out."""
 
+import collections
+import functools
 import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
-import jax
 import numpy as np
 
-from jaxprobe.benchmark import peers
-from jaxprobe.benchmark.matmul_rate import matmul_gflops
-from jaxprobe.benchmark.timing import Comparison, interleave, timed, try_each
+from jaxprobe.benchmark.bench import Bench
+from jaxprobe.benchmark.matmul_rate import matmul_meter
+from jaxprobe.benchmark.peers.encoders import OnnxRuntime, SortedEncoder, Transformers
+from jaxprobe.benchmark.timing import Comparison, fastest, interleave, timed
+from jaxprobe.data.conllu import read_conllu
 from jaxprobe.data.sentence import Sentence
-from jaxprobe.encoders.base import EncoderOptions, Readout
-from jaxprobe.encoders.flax_encoder import FlaxEncoder
-from jaxprobe.encoders.loading import open_encoder
-from jaxprobe.encoders.names import EncoderName
+from jaxprobe.encoders.base import Readout
 from jaxprobe.errors import JaxprobeError
+from jaxprobe.hashing import text_digest
+from jaxprobe.progress import say
 
-_CPU_BATCH_SIZES = (16, 32, 64, 128)
-_ACCELERATOR_BATCH_SIZES = (64, 256, 1024)
+_BATCH_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048)
+_FIRST_BATCH_SIZES = {"cpu": 32, "cuda": 256}
+_SENTENCES_TO_CHOOSE_THREADS = 128
 # Relative to a layer's largest value. bfloat16 keeps 8 bits, and errors add up over layers.
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 5e-2}
 
 
 def compare_encoding(
-    name: EncoderName,
-    sentences: list[Sentence],
-    dtype: str,
-    devices: tuple[jax.Device, ...],
-    repeats: int,
-) -> Comparison:
-    platform = devices[0].platform
-    device = peers.peer_device(platform)
-    encoder = open_encoder(name, EncoderOptions(devices, dtype))
-    if not isinstance(encoder, FlaxEncoder) or not _peer_can_run(encoder):
-        raise JaxprobeError(
-            f"Cannot time {name.label}. The benchmark takes a trained model that runs in Flax, "
-            "with its own tokenizer, no adapter and no language embeddings."
-        )
-    folder = encoder.checkpoint.folder
-    config = encoder.config
+    bench: Bench, sentences: Sequence[Sentence], dtype: str, kind: str = "sentences"
+) -> list[Comparison]:
+    encoder = bench.encoder(dtype)
+    config, model = encoder.config, bench.peer_model(encoder, dtype)
     readouts = [Readout(layer, "mean") for layer in range(encoder.depth + 1)]
     encode = encoder.load(readouts)
-    peer = peers.TransformersEncoder(folder, dtype, config.max_tokens, device)
     texts = [sentence.text for sentence in sentences]
 
     def ours() -> np.ndarray:
         vectors = np.empty((len(readouts), len(sentences), config.width), np.float32)
-        for batch in encode(sentences):
+        for batch in encode(sentences, None):
             vectors[:, batch.indices] = [batch.vectors[readout] for readout in readouts]
         return vectors
 
     first_pass, vectors = timed(ours)
-    batch_sizes = _CPU_BATCH_SIZES if platform == "cpu" else _ACCELERATOR_BATCH_SIZES
-    reference = peer.encode(texts, batch_sizes[1])  # also warms the peer up
-    trials = try_each(lambda size: peer.encode(texts, size), batch_sizes)
-    batch_size = min(trials, key=trials.__getitem__)
-    seconds, peer_seconds = interleave(ours, lambda: peer.encode(texts, batch_size), repeats)
+    peers: list[SortedEncoder] = [Transformers(model)]
+    if obstacle := OnnxRuntime.obstacle(model):
+        say(f"Leaving out ONNX Runtime: {obstacle}")
+    else:
+        peers.append(OnnxRuntime(model, bench.scratch))
+    theirs: dict[str, Callable[[], Any]] = {}
+    for peer in peers:
+        batch_size, threads = best_settings(bench, peer, texts)
+        title = f"{peer.name}, length-sorted, batches of {batch_size}, {threads} thread(s)"
+        theirs[title] = functools.partial(peer.encode, texts, batch_size, threads)
+    meter = matmul_meter(bench, config.width, config.feed_forward_width, dtype)
+    seconds, results = interleave({"ours": ours, "matmul": meter, **theirs}, bench.repeats)
 
     tokens = sum(map(len, encoder.tokenizer.token_ids(sentences)))
     weights_per_layer = config.width * (4 * config.width + 2 * config.feed_forward_width)
     gflop = 2e-9 * tokens * config.depth * weights_per_layer
-    rates = matmul_gflops(config.width, config.feed_forward_width, dtype, devices, device)
+    turns = results["matmul"]
+    rates = {library: statistics.median(turn[library] for turn in turns) for library in turns[0]}
     floor = gflop / max(rates.values())
-    errors = np.abs(vectors - reference).max((1, 2)) / np.abs(reference).max((1, 2))
-    return Comparison(
-        work=f"Encoding {len(sentences):,} sentences with {name.label}, {dtype}",
-        peer=f"transformers, length-sorted, batches of {batch_size}",
-        first_pass_seconds=first_pass,
-        seconds=seconds,
-        peer_seconds=peer_seconds,
-        difference=float(errors.max()),
-        tolerance=_TOLERANCES[dtype],
-        profile={
-            "tokens": tokens,
-            "peer_seconds_by_batch_size": trials,
-            "gflop_in_dense_layers": gflop,
-            "matmul_gflops": rates,
-            "seconds_at_best_matmul_rate": floor,
-            "share_of_matmul_rate": floor / statistics.median(seconds),
-            "peer_share_of_matmul_rate": floor / statistics.median(peer_seconds),
-            "highest_possible_speedup": statistics.median(peer_seconds) / floor,
-        },
-    )
+    return [
+        Comparison(
+            work=f"Encoding {len(sentences):,} {kind} with {bench.label}, {dtype}",
+            peer=bench.peer_title(title),
+            first_pass_seconds=first_pass,
+            seconds=seconds["ours"],
+            peer_seconds=seconds[title],
+            difference=_difference(vectors, results[title][-1]),
+            tolerance=_TOLERANCES[dtype],
+            profile={
+                "tokens": tokens,
+                "gflop_in_dense_layers": gflop,
+                "matmul_gflops": rates,
+                "seconds_at_best_matmul_rate": floor,
+                "share_of_matmul_rate": floor / statistics.median(seconds["ours"]),
+                "peer_share_of_matmul_rate": floor / statistics.median(seconds[title]),
+                "highest_possible_speedup": statistics.median(seconds[title]) / floor,
+            },
+        )
+        for title in theirs
+    ]
 
 
-def _peer_can_run(encoder: FlaxEncoder) -> bool:
-    checkpoint = encoder.checkpoint
-    is_plain = checkpoint.seed is None and checkpoint.adapter is None
-    return (
-        is_plain and checkpoint.tokenizer_folder == checkpoint.folder and not encoder.uses_language
-    )
+def best_settings(bench: Bench, peer: SortedEncoder, texts: Sequence[str]) -> tuple[int, int]:
+    """Its batch size and thread count. Batch sizes are tried on all the texts, for the padding."""
+    first = _FIRST_BATCH_SIZES[bench.peer_device]
+    few = texts[:: max(len(texts) // _SENTENCES_TO_CHOOSE_THREADS, 1)]
+    for count in bench.thread_counts:
+        peer.encode(few[:first], first, count)  # warms it up
+    threads = fastest(lambda count: peer.encode(few, first, count), bench.thread_counts)
+    start = _BATCH_SIZES.index(first)
+    return fastest(lambda size: peer.encode(texts, size, threads), _BATCH_SIZES, start), threads
+
+
+def treebank_sentences(path: Path, count: int) -> list[Sentence]:
+    """A fixed random sample from a CoNLL-U file, or from all those under a folder."""
+    files = [path] if path.is_file() else sorted(path.rglob("*.conllu*"))
+    texts = {tree.text for file in files for tree in read_conllu(file, collections.Counter())}
+    if not texts:
+        raise JaxprobeError(f"--treebanks: there are no CoNLL-U sentences in {path}.")
+    return [Sentence(text) for text in sorted(texts, key=text_digest)[:count]]
+
+
+def _difference(vectors: np.ndarray, reference: np.ndarray) -> float:
+    return float((np.abs(vectors - reference).max((1, 2)) / np.abs(reference).max((1, 2))).max())

@@ -1,9 +1,9 @@
-"""Timing two implementations of the same work, fairly."""
+"""Timing several implementations of the same work, fairly."""
 
 import dataclasses
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -13,8 +13,8 @@ Result = TypeVar("Result")
 class Comparison:
     work: str
     peer: str
-    # Our first pass, which compiles. It is not among `seconds`.
-    first_pass_seconds: float
+    # Our first pass, which compiles. It is not among `seconds`. None if every pass compiles.
+    first_pass_seconds: float | None
     seconds: list[float]
     peer_seconds: list[float]
     # How far the two sides' outputs differ, and the most that counts as agreeing.
@@ -38,14 +38,31 @@ def timed(work: Callable[[], Result]) -> tuple[float, Result]:
     return time.perf_counter() - started, result
 
 
-def try_each(work: Callable[[int], object], settings: Iterable[int]) -> dict[int, float]:
-    """The seconds that `work` takes with each setting."""
-    return {setting: timed(lambda: work(setting))[0] for setting in settings}  # noqa: B023
+def fastest(work: Callable[[int], object], settings: Sequence[int], start: int = 0) -> int:
+    """Walks from `settings[start]` in each direction, for as long as that makes `work` faster."""
+    if len(settings) == 1:
+        return settings[0]
+    best, best_seconds = start, timed(lambda: work(settings[start]))[0]
+    for step in (1, -1):
+        while 0 <= best + step < len(settings):
+            seconds, _ = timed(lambda: work(settings[best + step]))  # noqa: B023
+            if seconds >= best_seconds:
+                break
+            best, best_seconds = best + step, seconds
+        if best != start:
+            break
+    return settings[best]
 
 
 def interleave(
-    ours: Callable[[], object], peer: Callable[[], object], repeats: int
-) -> tuple[list[float], list[float]]:
-    """Takes turns, so that a slow spell of the machine falls on both sides."""
-    turns = [(timed(ours)[0], timed(peer)[0]) for _ in range(repeats)]
-    return [turn[0] for turn in turns], [turn[1] for turn in turns]
+    sides: Mapping[str, Callable[[], Any]], repeats: int
+) -> tuple[dict[str, list[float]], dict[str, list[Any]]]:
+    """Each side's seconds and results. They take turns, so a slow spell falls on them all."""
+    seconds: dict[str, list[float]] = {name: [] for name in sides}
+    results: dict[str, list[Any]] = {name: [] for name in sides}
+    for _ in range(repeats):
+        for name, work in sides.items():
+            time_taken, result = timed(work)
+            seconds[name].append(time_taken)
+            results[name].append(result)
+    return seconds, results

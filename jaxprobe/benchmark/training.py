@@ -1,82 +1,114 @@
-"""Probe training, beside a plain PyTorch loop.
+"""A real sweep with early stopping, beside PyTorch: the 25 tasks on a middle and the top layer."""
 
-Both sides train the paper's probe for the same number of steps, validate after each epoch, and
-predict the test rows. The vectors are synthetic, in the sizes of a 2,000-sentence typology task.
-"""
-
+import dataclasses
 import statistics
+from collections.abc import Sequence
 
-import jax
 import numpy as np
 import torch
 
-from jaxprobe.benchmark import peers
-from jaxprobe.benchmark.timing import Comparison, interleave, timed, try_each
-from jaxprobe.cache.vectors import ArrayVectors
+from jaxprobe.benchmark.bench import Bench
+from jaxprobe.benchmark.peers import probes as peers
+from jaxprobe.benchmark.timing import Comparison, fastest, interleave, timed
+from jaxprobe.cache.vectors import Vectors
+from jaxprobe.devices import core_count
 from jaxprobe.probes.job import Job
+from jaxprobe.probes.metrics import macro_f1
 from jaxprobe.probes.scheduler import Scheduler
-from jaxprobe.probes.settings import ProbeSettings
+from jaxprobe.runs.pipeline import prepare
 from jaxprobe.tasks.split import Split
 
-_CLASSES = 5
-_EPOCHS = 6  # the fewest that the paper's stopping rule allows
-_FEWEST_JOBS = 8
-_CLASS_SEPARATION = 0.08  # hard enough that accuracy is well below 1
-# The sides draw different weights and batches. Their mean accuracies should still be close.
-_TOLERANCE = 0.02
+# The sides draw different weights and batches. Their mean macro-F1 should still be close.
+SCORE_TOLERANCE = 0.02
 
 
-def compare_training(
-    devices: tuple[jax.Device, ...], repeats: int, train_rows: int = 14_000, width: int = 768
-) -> Comparison:
-    random = np.random.default_rng(0)
-    labels = random.integers(_CLASSES, size=2 * train_rows)
-    centres = _CLASS_SEPARATION * random.standard_normal((_CLASSES, width), np.float32)
-    array = centres[labels] + random.standard_normal((len(labels), width), np.float32)
-    parts = np.split(np.arange(len(labels)), [train_rows, train_rows * 11 // 10])
-    train, validation, test = (Split(rows, labels[rows]) for rows in parts)
-    vectors = ArrayVectors(array)
-    settings = ProbeSettings(max_epochs=_EPOCHS, patience=_EPOCHS)
-    jobs = [
-        Job((vectors,), train, validation, test, _CLASSES, settings, seed)
-        for seed in range(max(_FEWEST_JOBS, len(devices)))
+def compare_training(bench: Bench, train_rows: int) -> list[Comparison]:
+    depth = bench.encoder(bench.config.dtype).depth
+    config = bench.config.model_copy(update={"layers": (str(depth // 2), "top")})
+    plan, _ = prepare([config], None)
+    plan.parts[0].features.fill(bench.label)
+    jobs = distinct([_thinned(probe.job, train_rows) for probe in plan.probes])
+    matrices, tasks = peer_tasks(jobs)
+    np.save(path := bench.scratch / "vectors.npy", [matrix.read() for matrix in matrices])
+    vectors = torch.from_numpy(np.load(path)).to(bench.peer_device)
+
+    def ours() -> list[peers.Trained]:
+        outcomes = Scheduler(bench.devices, sum(one.nbytes for one in matrices)).outcomes(jobs)
+        return [
+            peers.Trained(outcome.predictions, outcome.probe.epochs * job.steps_per_epoch)
+            for job, outcome in zip(jobs, outcomes, strict=True)
+        ]
+
+    first_pass, _ = timed(ours)
+    threads, cores = best_threads(bench, tasks[0], vectors), core_count()
+    with peers.new_processes(cores) as processes:
+        peers.fused_in_processes(tasks[:1] * 2 * cores, path, bench.peer_device, processes)
+        theirs = {
+            f"plain PyTorch loop, {threads} thread(s)": lambda: peers.plain_loop(
+                tasks, vectors, threads
+            ),
+            f"fused Adam, {cores} process(es)": lambda: peers.fused_in_processes(
+                tasks, path, bench.peer_device, processes
+            ),
+        }
+        seconds, results = interleave({"ours": ours, **theirs}, bench.repeats)
+
+    steps = {side: sum(one.steps for one in turns[-1]) for side, turns in results.items()}
+    scores = {side: _mean_score(tasks, turns[-1]) for side, turns in results.items()}
+    step_time = {side: 1e6 * statistics.median(seconds[side]) / steps[side] for side in seconds}
+    return [
+        Comparison(
+            work=f"Training {len(jobs)} probes on up to {max(len(j.train) for j in jobs):,} rows",
+            peer=bench.peer_title(title),
+            first_pass_seconds=first_pass,
+            seconds=seconds["ours"],
+            peer_seconds=seconds[title],
+            difference=abs(scores["ours"] - scores[title]),
+            tolerance=SCORE_TOLERANCE,
+            profile={
+                "macro_f1": scores["ours"],
+                "peer_macro_f1": scores[title],
+                "steps": steps["ours"],
+                "peer_steps": steps[title],
+                "microseconds_per_step": step_time["ours"],
+                "peer_microseconds_per_step": step_time[title],
+            },
+        )
+        for title in theirs
     ]
-    tensor = torch.from_numpy(array).to(peers.peer_device(devices[0].platform))
 
-    def ours() -> list[np.ndarray]:
-        return [one.predictions for one in Scheduler(devices, vectors.nbytes).outcomes(jobs)]
 
-    first_pass, predictions = timed(ours)
-    default_threads = torch.get_num_threads()
-    peers.plain_loop(jobs[0], tensor, default_threads)  # warms the peer up
-    thread_counts = sorted({1, min(4, default_threads), default_threads})
-    trials = try_each(lambda threads: peers.plain_loop(jobs[0], tensor, threads), thread_counts)
-    threads = min(trials, key=trials.__getitem__)
-    peer_predictions: list[np.ndarray] = []
+def distinct(jobs: Sequence[Job]) -> list[Job]:
+    return list({job.probe_id: job for job in jobs}.values())
 
-    def peer() -> None:
-        peer_predictions[:] = [peers.plain_loop(job, tensor, threads) for job in jobs]
 
-    seconds, peer_seconds = interleave(ours, peer, repeats)
-    torch.set_num_threads(default_threads)
+def peer_tasks(jobs: Sequence[Job]) -> tuple[list[Vectors], list[peers.Task]]:
+    """The same jobs, and the matrices that they number."""
+    matrices = list(dict.fromkeys(job.vectors[0] for job in jobs))
+    return matrices, [
+        peers.Task(
+            matrices.index(job.vectors[0]),
+            job.train,
+            job.validation,
+            job.test,
+            job.classes,
+            job.settings,
+        )
+        for job in jobs
+    ]
 
-    steps = sum(job.steps_per_epoch * _EPOCHS for job in jobs)
-    accuracy, peer_accuracy = (
-        float(np.mean(np.array(side) == test.labels)) for side in (predictions, peer_predictions)
-    )
-    return Comparison(
-        work=f"Training {len(jobs)} probes, {steps:,} steps, float32",
-        peer=f"plain PyTorch loop, {threads} thread(s)",
-        first_pass_seconds=first_pass,
-        seconds=seconds,
-        peer_seconds=peer_seconds,
-        difference=abs(accuracy - peer_accuracy),
-        tolerance=_TOLERANCE,
-        profile={
-            "accuracy": accuracy,
-            "peer_accuracy": peer_accuracy,
-            "peer_seconds_per_probe_by_threads": trials,
-            "microseconds_per_step": 1e6 * statistics.median(seconds) / steps,
-            "peer_microseconds_per_step": 1e6 * statistics.median(peer_seconds) / steps,
-        },
-    )
+
+def best_threads(bench: Bench, task: peers.Task, vectors: torch.Tensor) -> int:
+    brief = [task._replace(settings=task.settings.model_copy(update={"max_epochs": 5}))]
+    peers.plain_loop(brief, vectors, 1)  # warms it up
+    return fastest(lambda count: peers.plain_loop(brief, vectors, count), bench.thread_counts[::-1])
+
+
+def _thinned(job: Job, most_rows: int) -> Job:
+    kept = np.linspace(0, len(job.train) - 1, min(most_rows, len(job.train))).round().astype(int)
+    return dataclasses.replace(job, train=Split(job.train.rows[kept], job.train.labels[kept]))
+
+
+def _mean_score(tasks: Sequence[peers.Task], trained: Sequence[peers.Trained]) -> float:
+    pairs = zip(tasks, trained, strict=True)
+    return statistics.fmean(macro_f1(task.test.labels, one.predictions) for task, one in pairs)

@@ -1,12 +1,14 @@
 """An encoder's vectors for a list of sentences, computed only where the cache lacks them."""
 
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float32, Int
+from jaxtyping import Bool, Float32, Int
 
+from jaxprobe.background import Worker
 from jaxprobe.cache.inventory import note_use
 from jaxprobe.cache.location import FORMAT_FOLDER
 from jaxprobe.cache.shards import KEY_DTYPE, ShardFolder
@@ -14,12 +16,14 @@ from jaxprobe.cache.vectors import Vectors
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import EncodedBatch, Encoder, Readout
 from jaxprobe.errors import JaxprobeError
+from jaxprobe.files import atomic_write, remove_partial_files
 from jaxprobe.hashing import digest, text_digest
+from jaxprobe.hosts import STORAGE_DELAY_SECONDS, Hosts
 from jaxprobe.progress import progress_bar
 
-# New vectors are written when either is reached, which bounds memory and what a kill loses.
-_BUFFER_BYTES = 128 * 2**20
-_BUFFER_SECONDS = 60
+# One buffer fills while the last is written.
+_BUFFER_BYTES = 64 * 2**20
+_SECONDS_UNTIL_ABANDONED = 3600
 
 
 class CachedVectors(Vectors):
@@ -66,6 +70,10 @@ class Features:
             for readout in readouts
         }
 
+    @property
+    def fingerprint(self) -> str:
+        return digest(self._root.name, list(self.vectors), self._keys)
+
     def missing(self) -> dict[Readout, Int[np.ndarray, "row"]]:
         """The distinct sentences that each incomplete readout lacks."""
         distinct = np.sort(np.unique(self._keys, return_index=True)[1])
@@ -75,34 +83,89 @@ class Features:
         }
         return {readout: rows for readout, rows in lacking.items() if len(rows)}
 
-    def fill(self, label: str) -> int:
-        """Encodes what is missing, and returns how many sentences that was."""
+    def fill(self, label: str, hosts: Hosts | None = None, buffer_seconds: float = 30) -> int:
+        """Encodes what is missing, shared between `hosts`. Returns how many sentences that was."""
+        hosts = hosts or Hosts()
         note_use(self._root, label)
-        missing = self.missing()
-        if not missing:
+        if not hosts.total(len(missing := self.missing())):
             return 0
-        rows = np.unique(np.concatenate(list(missing.values())))
+        lacking = np.zeros(len(self._keys), bool)
+        for rows in missing.values():
+            lacking[rows] = True
+        batched = self._batched_with(lacking)
+        hosts.agree(
+            digest(lacking, batched),
+            "The hosts found different vectors in the cache. Is another run writing to it?",
+        )
+        with atomic_write(self._batching_path) as file:
+            file.write(np.packbits(batched).tobytes())
+        own = np.flatnonzero(batched)[hosts.index :: hosts.count]
+        if lacking[own].any():
+            batches = self._encode(label, own, lacking[own], list(missing))
+            self._store(batches, missing, hosts, buffer_seconds)
+        if hosts.count > 1:
+            hosts.gather()
+            hosts.wait_until(lambda: not self.missing(), STORAGE_DELAY_SECONDS)
+        return int(lacking.sum())
+
+    @property
+    def _batching_path(self) -> Path:
+        return self._root / "batching" / digest(self._keys)
+
+    def _batched_with(self, lacking: Bool[np.ndarray, "row"]) -> Bool[np.ndarray, "row"]:
+        """The sentences to form batches from: those of an earlier attempt, if it had all of these.
+
+        A vector's rounding depends on its batch, so this makes a resumed run exact.
+        """
+        with contextlib.suppress(OSError):
+            bits = np.frombuffer(self._batching_path.read_bytes(), np.uint8)
+            earlier = np.unpackbits(bits)[: len(lacking)].astype(bool)
+            if len(earlier) == len(lacking) and earlier[lacking].all():
+                return earlier
+        return lacking
+
+    def _encode(
+        self,
+        label: str,
+        rows: Int[np.ndarray, "sentence"],
+        needed: Bool[np.ndarray, "sentence"],
+        readouts: Sequence[Readout],
+    ) -> Generator[EncodedBatch, None, None]:
         sentences = [self._sentences[row] for row in rows]
+        # Progress counts characters: long sentences come first, and take longer.
+        sizes = np.array([len(sentence.text) + 1 for sentence in sentences]) * needed
+        title = f"Encoding {needed.sum():,} sentences with {label}"
+        with progress_bar(title, int(sizes.sum())) as advance:
+            for batch in self._encoder.encode(sentences, readouts, needed):
+                if not all(np.isfinite(array).all() for array in batch.vectors.values()):
+                    raise JaxprobeError(f"{label} gives NaN or infinite vectors.")
+                yield EncodedBatch(rows[batch.indices], batch.vectors)
+                advance(int(sizes[batch.indices].sum()))
+
+    def _store(
+        self,
+        batches: Generator[EncodedBatch, None, None],
+        missing: dict[Readout, np.ndarray],
+        hosts: Hosts,
+        buffer_seconds: float,
+    ) -> None:
+        """Writes in the background, and saves what it has if it is interrupted."""
+        for readout in missing:
+            remove_partial_files(self.vectors[readout].folder.path, _SECONDS_UNTIL_ABANDONED)
         buffer: list[EncodedBatch] = []
         buffered_bytes, last_write = 0, time.monotonic()
-        # Progress counts characters: long sentences come first, and take longer.
-        sizes = np.array([len(sentence.text) + 1 for sentence in sentences])
-        title = f"Encoding {len(rows):,} sentences with {label}"
-        with progress_bar(title, int(sizes.sum())) as advance:
-            try:
-                for batch in self._encoder.encode(sentences, list(missing)):
-                    if not all(np.isfinite(array).all() for array in batch.vectors.values()):
-                        raise JaxprobeError(f"{label} gives NaN or infinite vectors.")
-                    buffer.append(EncodedBatch(rows[batch.indices], batch.vectors))
+        try:
+            with Worker() as writer, contextlib.closing(batches):
+                for batch in batches:
+                    buffer.append(batch)
                     buffered_bytes += sum(array.nbytes for array in batch.vectors.values())
-                    advance(int(sizes[batch.indices].sum()))
-                    overdue = time.monotonic() - last_write > _BUFFER_SECONDS
+                    overdue = time.monotonic() - last_write >= buffer_seconds
                     if overdue or buffered_bytes > _BUFFER_BYTES:
-                        self._write(buffer, missing)
+                        writer.submit(self._write, buffer, missing)
                         buffer, buffered_bytes, last_write = [], 0, time.monotonic()
-            finally:
-                self._write(buffer, missing)
-        return len(rows)
+                    hosts.check_others()
+        finally:
+            self._write(buffer, missing)
 
     def _write(self, batches: list[EncodedBatch], missing: dict[Readout, np.ndarray]) -> None:
         if not batches:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float32, Int
-from sklearn.feature_extraction.text import HashingVectorizer
 
 from jaxprobe.cache.shards import KEY_DTYPE
 from jaxprobe.cache.vectors import Vectors
@@ -36,6 +35,8 @@ class NgramVectors(Vectors):
     def read_into(
         self, out: Float32[np.ndarray, "row width"], rows: Int[np.ndarray, "row"]
     ) -> None:
+        from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
+
         hasher = HashingVectorizer(
             analyzer="char",
             ngram_range=_NGRAM_LENGTHS,

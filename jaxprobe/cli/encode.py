@@ -45,9 +45,11 @@ def execute(values: flags.FlagValues) -> None:
     from jaxprobe.devices import select_devices
     from jaxprobe.encoders.base import EncoderOptions
     from jaxprobe.encoders.loading import open_encoder
+    from jaxprobe.tuning import keep_compilations_in
 
     name = parse_encoder_name(values.encoder)
     devices, cache_dir = select_devices(config.platform), cache_folder(config.cache_dir)
+    keep_compilations_in(cache_dir)
     encoded = encode_texts(
         open_encoder(name, EncoderOptions(devices, config.dtype, cache_dir=cache_dir)),
         name.label,

@@ -1,8 +1,11 @@
 """`jaxprobe COMMAND`. Commands import JAX only once their flags are read, so help is quick."""
 
+import contextlib
+import errno
 import io
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import NoReturn
 
@@ -32,21 +35,43 @@ _COMMANDS = {
     "benchmark": benchmark,
 }
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
-_INTERRUPTED = 130
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # an ASCII terminal must not end a run
     try:
-        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        with _stopping_cleanly_on_sigterm():
+            _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except (JaxprobeError, OSError) as error:
-        print(f"jaxprobe: {error}", file=sys.stderr)
+        is_full = isinstance(error, OSError) and error.errno in _DISK_FULL
+        advice = ". Make room, and run the same command again to resume." if is_full else ""
+        print(f"jaxprobe: {error}{advice}", file=sys.stderr)
         sys.exit(1)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interruption:
         print("jaxprobe: interrupted. Run the same command again to resume.", file=sys.stderr)
-        sys.exit(_INTERRUPTED)
+        sys.exit(128 + (signal.SIGTERM if isinstance(interruption, _Terminated) else signal.SIGINT))
     sys.exit(0)
+
+
+@contextlib.contextmanager
+def _stopping_cleanly_on_sigterm() -> Iterator[None]:
+    """Slurm and spot machines give notice with it, which is time enough to save."""
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a launcher may pass on a second one
+        raise _Terminated("it was terminated.")
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _dispatch(arguments: list[str]) -> None:

@@ -1,12 +1,17 @@
 """Runs an experiment, prints a summary and writes the run folder."""
 
+import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 from jaxprobe.cli import config_flags
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.runs.config_loading import bundled_configs, from_command_line, load_configs
+
+if TYPE_CHECKING:
+    from jaxprobe.runs.folder import RunFolder
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -30,6 +35,20 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_boolean(
         "dry_run", False, "Print the plan and its needs, and stop.", flag_values=values
     )
+    flags.DEFINE_boolean(
+        "distributed",
+        False,
+        "Share the run between the hosts of a TPU slice, a Slurm job or Open MPI.",
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "coordinator", None, "Between other hosts: HOST:PORT of the first.", flag_values=values
+    )
+    for name, least, help_text in (
+        ("hosts", 1, "With --coordinator: how many hosts there are."),
+        ("host_index", 0, "With --coordinator: which this one is, from 0."),
+    ):
+        flags.DEFINE_integer(name, None, help_text, lower_bound=least, flag_values=values)
 
 
 def execute(values: flags.FlagValues) -> None:
@@ -45,8 +64,8 @@ def execute(values: flags.FlagValues) -> None:
         overrides[key.strip()] = from_command_line(key.strip(), text.strip())
     configs = load_configs(values.config, overrides)
     out = Path(values.out).expanduser() if values.out else None
+    _check_host_flags(values)
 
-    from jaxprobe.report.summary import print_summary
     from jaxprobe.runs import needs, pipeline
 
     if values.export_sentences:
@@ -54,9 +73,37 @@ def execute(values: flags.FlagValues) -> None:
         print(f"Wrote {pipeline.export(configs, path):,} sentences to {path}")
         return
     if values.dry_run or out is None:
-        print(needs.describe(*pipeline.prepare(configs, out)))
+        print(needs.describe(*pipeline.prepare(configs, out, dry_run=True)))
         return
-    folder = pipeline.run(configs, out)
+
+    from jaxprobe.cache.location import cache_folder
+    from jaxprobe.hosts import Hosts, join_hosts
+    from jaxprobe.tuning import keep_compilations_in
+
+    keep_compilations_in(cache_folder(configs[0].cache_dir))
+    hosts = Hosts()
+    if values.distributed or values.coordinator:
+        hosts = join_hosts(values.coordinator, values.hosts, values.host_index)
+    with hosts.sharing_failures():
+        if hosts.is_first:
+            _print_ending(pipeline.run(configs, out, hosts=hosts))
+        else:
+            pipeline.assist(configs, out, hosts)
+
+
+def _check_host_flags(values: flags.FlagValues) -> None:
+    given = [values[name].present for name in ("coordinator", "hosts", "host_index")]
+    if any(given) and not all(given):
+        raise JaxprobeError("--coordinator, --hosts and --host_index go together.")
+    if any(given) and not re.fullmatch(r".+:\d{1,5}", values.coordinator):
+        raise JaxprobeError(f"--coordinator takes HOST:PORT, not {values.coordinator!r}.")
+    if any(given) and values.host_index >= values.hosts:
+        raise JaxprobeError(f"--host_index counts from 0, so it must be below {values.hosts}.")
+
+
+def _print_ending(folder: "RunFolder") -> None:
+    from jaxprobe.report.summary import print_summary
+
     record = folder.record
     print_summary(folder.results.frame(), record["notices"], folder.verdicts.frame())
     print(

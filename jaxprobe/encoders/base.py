@@ -15,6 +15,8 @@ from jaxprobe.errors import unknown
 
 Layer = int | Literal["mean"]
 Pooling = Literal["mean", "max", "first"]
+# Which of some sentences still lack vectors. None means all.
+Needed = Bool[np.ndarray, "sentence"] | None
 # From this share of unknown tokens, the user is told.
 HIGH_UNKNOWN_SHARE = 0.05
 
@@ -60,6 +62,10 @@ class EncodedBatch(NamedTuple):
     vectors: dict[Readout, Float32[np.ndarray, "sentence width"]]
 
 
+def any_needed(needed: Needed, indices: Sequence[int] | np.ndarray) -> bool:
+    return needed is None or bool(needed[indices].any())
+
+
 class Encoder(abc.ABC):
     """A frozen model. Layer 0 is its embedding output and layer `depth` its top."""
 
@@ -85,9 +91,12 @@ class Encoder(abc.ABC):
 
     @abc.abstractmethod
     def encode(
-        self, sentences: Sequence[Sentence], readouts: Sequence[Readout]
+        self, sentences: Sequence[Sentence], readouts: Sequence[Readout], needed: Needed = None
     ) -> Iterator[EncodedBatch]:
-        """Yields each sentence once, in any order."""
+        """Yields each needed sentence once, in any order.
+
+        Batches are formed from all the sentences, and those with none needed may be left out.
+        """
 
     def language_key(self, language: str) -> str:
         """What a sentence's language adds to its key in the cache."""

@@ -8,10 +8,20 @@ import jax
 import numpy as np
 from flax import nnx
 
+from jaxprobe.background import one_ahead
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.devices import mesh_of, shard
 from jaxprobe.encoders.architectures import Port
-from jaxprobe.encoders.base import EncodedBatch, Encoder, EncoderOptions, Layer, Readout, Screening
+from jaxprobe.encoders.base import (
+    EncodedBatch,
+    Encoder,
+    EncoderOptions,
+    Layer,
+    Needed,
+    Readout,
+    Screening,
+    any_needed,
+)
 from jaxprobe.encoders.checkpoint import Checkpoint
 from jaxprobe.encoders.languages import embedding_rows, spelling_among
 from jaxprobe.encoders.models.layers import Tokens, TransformerConfig
@@ -23,9 +33,11 @@ from jaxprobe.encoders.tokenizer import FastTokenizer, PythonTokenizer, Tokenize
 from jaxprobe.encoders.xlm_tokenizer import XlmTokenizer
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.hashing import digest
+from jaxprobe.tuning import jit_by_platform, tuning_for
 
-_TOKENS_PER_CPU_DEVICE = 512
-_TOKENS_PER_ACCELERATOR = 16384
+# Sentences are packed a window at a time, while the next window is tokenised.
+_FEWEST_SENTENCES_PER_WINDOW = 16384
+_SENTENCES_PER_WINDOW_AND_BATCH_TOKEN = 2
 # A model often has a few more embeddings than its tokenizer has pieces, to make a round number.
 _LEAST_SHARE_OF_ROWS = 0.95
 
@@ -49,8 +61,8 @@ class FlaxEncoder(Encoder):
         platform = options.devices[0].platform
         self._mesh = mesh_of(options.devices)
         self._precision = options.matmul_precision if dtype == "float32" else "default"
-        self._tokens_per_device = options.tokens_per_device or (
-            _TOKENS_PER_CPU_DEVICE if platform == "cpu" else _TOKENS_PER_ACCELERATOR
+        self._tokens_per_device = (
+            options.tokens_per_device or tuning_for(platform).tokens_per_device
         )
         self.depth = config.depth
         self.revision = checkpoint.revision
@@ -95,26 +107,26 @@ class FlaxEncoder(Encoder):
         return notices
 
     def encode(
-        self, sentences: Sequence[Sentence], readouts: Sequence[Readout]
+        self, sentences: Sequence[Sentence], readouts: Sequence[Readout], needed: Needed = None
     ) -> Iterator[EncodedBatch]:
-        return self.load(readouts)(sentences)
+        return self.load(readouts)(sentences, needed)
 
     def load(
         self, readouts: Sequence[Readout]
-    ) -> Callable[[Sequence[Sentence]], Iterator[EncodedBatch]]:
+    ) -> Callable[[Sequence[Sentence], Needed], Iterator[EncodedBatch]]:
         """Loads the layers that `readouts` need, and returns a function that encodes."""
         deepest = max(self.depth if layer == "mean" else layer for layer, _ in readouts)
         model = self._weights.fill(self._abstract_model(deepest), self._mesh)
+        apply = apply_module(self._mesh.devices[0].platform)
         stages = [
-            functools.partial(_apply, self._precision, *_flatten(module))
+            functools.partial(apply, self._precision, *_flatten(module))
             for module in (model.embeddings, *model.blocks)
         ]
 
-        def encode(sentences: Sequence[Sentence]) -> Iterator[EncodedBatch]:
-            token_ids = self.tokenizer.token_ids(sentences)
+        def encode(sentences: Sequence[Sentence], needed: Needed) -> Iterator[EncodedBatch]:
             languages = embedding_rows(sentences, self.config.languages)
             in_flight = None
-            for batch in pack(token_ids, self._tokens_per_device, self._mesh.size):
+            for batch in self._batches(sentences, needed):
                 # Start this batch before waiting for the last, so the devices never idle.
                 pooled = self._forward(stages, batch, languages, readouts)
                 finished, in_flight = in_flight, (batch, pooled)
@@ -124,6 +136,23 @@ class FlaxEncoder(Encoder):
                 yield _unpack(*in_flight)
 
         return encode
+
+    def _batches(self, sentences: Sequence[Sentence], needed: Needed) -> Iterator[PackedBatch]:
+        batch_tokens = self._tokens_per_device * self._mesh.size
+        size = max(
+            _FEWEST_SENTENCES_PER_WINDOW, _SENTENCES_PER_WINDOW_AND_BATCH_TOKEN * batch_tokens
+        )
+        windows = np.split(np.arange(len(sentences)), range(size, len(sentences), size))
+
+        def tokenise(window: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+            return window, self.tokenizer.token_ids([sentences[index] for index in window])
+
+        for window, ids in one_ahead(tokenise, (one for one in windows if any_needed(needed, one))):
+            for batch in pack(ids, self._tokens_per_device, self._mesh.size):
+                real = batch.sentences != PADDING
+                batch.sentences[real] = window[batch.sentences[real]]
+                if any_needed(needed, batch.sentences[real]):
+                    yield batch
 
     def _open_weights(self) -> Weights:
         architecture, abstract = self._architecture, self._abstract_model(self.config.depth)
@@ -191,8 +220,8 @@ def _flatten(module: nnx.Module) -> tuple[Any, list[jax.Array]]:
 
 
 # Jitted a layer at a time: all blocks share one compiled program, whatever the depth.
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _apply(precision: str, structure: Any, weights: list[jax.Array], *inputs: Any) -> Any:
+@jit_by_platform(static_argnums=(0, 1))
+def apply_module(precision: str, structure: Any, weights: list[jax.Array], *inputs: Any) -> Any:
     with jax.default_matmul_precision(precision):
         return jax.tree.unflatten(structure, weights)(*inputs)
 

@@ -15,7 +15,7 @@ import numpy as np
 from jaxprobe.data import SAMPLE_FOLDER
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.data.text import read_lines
-from jaxprobe.encoders.base import EncodedBatch, Layer, Readout, Screening
+from jaxprobe.encoders.base import EncodedBatch, Layer, Needed, Readout, Screening, any_needed
 from jaxprobe.encoders.pooled import Layers, PooledEncoder, check_matrix
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.hashing import digest
@@ -57,7 +57,7 @@ class FunctionEncoder(PooledEncoder):
         return Screening(blank, np.zeros_like(blank))
 
     def encode(
-        self, sentences: Sequence[Sentence], readouts: Sequence[Readout]
+        self, sentences: Sequence[Sentence], readouts: Sequence[Readout], needed: Needed = None
     ) -> Iterator[EncodedBatch]:
         by_language = defaultdict(list)
         for index in sorted(range(len(sentences)), key=lambda index: -len(sentences[index].text)):
@@ -65,6 +65,8 @@ class FunctionEncoder(PooledEncoder):
         for language, indices in by_language.items():
             for start in range(0, len(indices), _SENTENCES_PER_CALL):
                 batch = indices[start : start + _SENTENCES_PER_CALL]
+                if not any_needed(needed, batch):
+                    continue
                 layers = self._call([sentences[index].text for index in batch], language)
                 if (widths := {k: v.shape[1] for k, v in layers.items()}) != self._widths:
                     raise JaxprobeError(

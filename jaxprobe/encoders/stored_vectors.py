@@ -9,7 +9,7 @@ import numpy as np
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders import sentence_list
 from jaxprobe.encoders.array_files import read_arrays
-from jaxprobe.encoders.base import EncodedBatch, Layer, Readout, Screening
+from jaxprobe.encoders.base import EncodedBatch, Layer, Needed, Readout, Screening, any_needed
 from jaxprobe.encoders.pooled import Layers, PooledEncoder, check_matrix
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.hashing import digest, file_digest
@@ -44,13 +44,14 @@ class StoredVectors(PooledEncoder):
         return Screening(self._find(sentences) == _NO_ROW, np.zeros(len(sentences), bool))
 
     def encode(
-        self, sentences: Sequence[Sentence], readouts: Sequence[Readout]
+        self, sentences: Sequence[Sentence], readouts: Sequence[Readout], needed: Needed = None
     ) -> Iterator[EncodedBatch]:
         rows = self._find(sentences)
         order = np.argsort(rows)
         for start in range(0, len(order), _ROWS_PER_BATCH):
             batch = order[start : start + _ROWS_PER_BATCH]
-            yield EncodedBatch(batch, self._read_out(self._layers, rows[batch], readouts))
+            if any_needed(needed, batch):
+                yield EncodedBatch(batch, self._read_out(self._layers, rows[batch], readouts))
 
     def _find(self, sentences: Sequence[Sentence]) -> np.ndarray:
         keys = [sentence_list.as_listed(sentence, self.uses_language) for sentence in sentences]

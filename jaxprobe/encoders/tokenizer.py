@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import Screening
+from jaxprobe.encoders.weight_files import read_json
 from jaxprobe.errors import JaxprobeError, first_line
 from jaxprobe.hashing import digest, file_digest
 
@@ -23,6 +24,7 @@ TOKENIZER_FILES = (
     "merges.txt",
     "sentencepiece.bpe.model",
 )
+_USUAL_CLASSES = {"bert": "BertTokenizer", "xlm-roberta": "XLMRobertaTokenizer"}
 # Part of the fingerprint, to notice a library that reads the same files differently.
 _AWKWARD_TEXT = "Don't  ÅÉñ e\u0301 ﬁ Ａ ß İ\tЙё, क़्षि 中文 한글 ؟ 12,5\u00a0\u200b🙂 <mask> [MASK]!"
 # Encoding objects are large, so only this many exist at a time.
@@ -72,7 +74,7 @@ class FastTokenizer(Tokenizer):
         backend.enable_truncation(self._max_tokens)
         for start in range(0, len(sentences), _SENTENCES_PER_CALL):
             texts = [sentence.text for sentence in sentences[start : start + _SENTENCES_PER_CALL]]
-            for encoding in backend.encode_batch(texts):
+            for encoding in backend.encode_batch_fast(texts):
                 yield encoding.ids, bool(encoding.overflowing)
 
 
@@ -94,10 +96,12 @@ def load_tokenizer(folder: Path) -> Any:
     # Not tokenizer.json alone: tokenizer_config.json can override it, as with lowercasing.
     # Without PyTorch, transformers announces that "models won't be available". Ours are.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
-    from transformers import AutoTokenizer  # takes seconds to import
+    import transformers  # takes seconds
 
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        tokenizer = getattr(transformers, _class_name(folder)).from_pretrained(
+            folder, trust_remote_code=False
+        )
     except Exception as error:  # tokenizers raises bare Exceptions
         raise JaxprobeError(
             f"Cannot load the tokenizer in {folder}: {first_line(error).rstrip('.')}. "
@@ -111,6 +115,18 @@ def load_tokenizer(folder: Path) -> Any:
             "model's with +tokenizer=MODEL."
         )
     return tokenizer
+
+
+def _class_name(folder: Path) -> str:
+    """AutoTokenizer imports PyTorch, which takes seconds, so the plainest cases go without it."""
+    paths = (folder / "config.json", folder / "tokenizer_config.json")
+    model, tokenizer = (read_json(path) if path.exists() else {} for path in paths)
+    usual = _USUAL_CLASSES.get(str(model.get("model_type")))
+    is_plain = all(
+        one.get("tokenizer_class") in (None, usual) and "auto_map" not in one
+        for one in (model, tokenizer)
+    )
+    return usual if usual and is_plain else "AutoTokenizer"
 
 
 def tokenizer_fingerprint(tokenizer: Any, folder: Path, max_tokens: int = 512) -> str:

@@ -45,11 +45,19 @@ class Head:
             settings.dropout_before_activation,
         )
 
+    @property
+    def layer_sizes(self) -> list[tuple[int, int]]:
+        """Each linear layer's inputs and outputs."""
+        return list(itertools.pairwise((self.width, *self.hidden, self.class_slots)))
+
+    @property
+    def weight_count(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in self.layer_sizes)
+
     def initial_weights(self, key: PRNGKeyArray) -> Weights:
         """Uniform in ±1/√inputs, as in PyTorch. A mix starts even."""
         weights = {}
-        sizes = (self.width, *self.hidden, self.class_slots)
-        for index, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
+        for index, (inputs, outputs) in enumerate(self.layer_sizes):
             keys = jax.random.split(jax.random.fold_in(key, index))
             bound = inputs**-0.5
             # Stored as (outputs, inputs): twice as fast on a CPU as the transpose.
@@ -69,7 +77,8 @@ class Head:
         if self.mixed_layers > 1:
             shares = weights["mix_scale"] * jax.nn.softmax(weights["mix_logits"])
             inputs = jnp.einsum("l,liw->iw", shares, vectors)
-        return jnp.einsum("iw,uw->iu", inputs, weights["kernel0"])
+        # A CPU repacks the right operand at every step, so that should be the smaller one.
+        return jax.lax.dot_general(weights["kernel0"], inputs, (((1,), (1,)), ((), ()))).T
 
     def logits(
         self,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import weakref
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -10,6 +11,9 @@ from jaxprobe.cache.vectors import Vectors
 from jaxprobe.hashing import digest
 from jaxprobe.probes.settings import ProbeSettings
 from jaxprobe.tasks.split import Split
+
+# Analyses and seeds share splits, and hashing them again is most of the time that a plan takes.
+_fingerprints = weakref.WeakKeyDictionary[Split, dict[Vectors, str]]()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -80,8 +84,17 @@ class Job:
     def steps_per_epoch(self) -> int:
         return -(-len(self.train) // self.settings.batch_size)
 
+    @property
+    def work(self) -> int:
+        """Roughly in proportion to the time that it takes."""
+        return len(self.train) * (1 + len(self.vectors) // 4)
+
     def _content(self, split: Split) -> tuple[object, ...]:
-        return [v.fingerprint(split.rows) for v in self.vectors], split.labels, split.weights
+        known = _fingerprints.setdefault(split, {})
+        for vectors in self.vectors:
+            if vectors not in known:
+                known[vectors] = vectors.fingerprint(split.rows)
+        return [known[vectors] for vectors in self.vectors], split.labels, split.weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +104,16 @@ class TrainedProbe:
     weights: dict[str, np.ndarray]
     best_epoch: int
     epochs: int
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        counts = {"best_epoch": np.array(self.best_epoch), "epochs": np.array(self.epochs)}
+        return self.weights | counts
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "TrainedProbe":
+        weights = dict(arrays)
+        best_epoch, epochs = int(weights.pop("best_epoch")), int(weights.pop("epochs"))
+        return cls(weights, best_epoch, epochs)
 
 
 @dataclasses.dataclass(frozen=True)

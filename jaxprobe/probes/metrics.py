@@ -1,7 +1,6 @@
 """Scores, as fractions."""
 
 import numpy as np
-import sklearn.metrics
 from jaxtyping import Int
 
 
@@ -11,4 +10,6 @@ def accuracy(labels: Int[np.ndarray, "item"], predictions: Int[np.ndarray, "item
 
 def macro_f1(labels: Int[np.ndarray, "item"], predictions: Int[np.ndarray, "item"]) -> float:
     """Mean F1 over the classes that occur in the labels or in the predictions."""
+    import sklearn.metrics  # too slow to import for a dry run
+
     return float(sklearn.metrics.f1_score(labels, predictions, average="macro", zero_division=0))

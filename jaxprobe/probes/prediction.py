@@ -7,13 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxprobe.devices import next_power_of_two, replicate, shard
+from jaxprobe.devices import next_power_of_two, shard
 from jaxprobe.probes.heads import Head, Weights, cross_entropy, gather
 from jaxprobe.probes.job import Job, Outcome, TrainedProbe
 from jaxprobe.probes.waves import VectorTable
-
-_ROWS_PER_CPU_DEVICE = 512
-_ROWS_PER_ACCELERATOR = 8192
+from jaxprobe.tuning import tuning_for
 
 
 def predict(job: Job, probe: TrainedProbe, table: VectorTable, matmul_precision: str) -> Outcome:
@@ -22,10 +20,9 @@ def predict(job: Job, probe: TrainedProbe, table: VectorTable, matmul_precision:
     subtracted = np.zeros((head.mixed_layers, next_power_of_two(views + 1), head.width), np.float32)
     for index, view in enumerate(job.views, 1):
         subtracted[:, index] = table.centroid(job, view.rows)
-    shared = replicate((probe.weights, np.int32(job.classes), table.starts(job), subtracted), mesh)
+    shared = (probe.weights, np.int32(job.classes), table.starts(job), subtracted)
 
-    on_cpu = mesh.devices[0].platform == "cpu"
-    block = mesh.size * (_ROWS_PER_CPU_DEVICE if on_cpu else _ROWS_PER_ACCELERATOR)
+    block = mesh.size * tuning_for(mesh.devices[0].platform).predicted_rows_per_device
     items = np.pad(
         np.stack([job.test.rows, job.test.labels]), ((0, 0), (0, -len(job.test) % block))
     )

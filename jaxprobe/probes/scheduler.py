@@ -1,9 +1,8 @@
 """The host's side of the trainer: which job trains where, and when."""
 
 import dataclasses
-import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 import jax
 
@@ -17,10 +16,10 @@ from jaxprobe.probes.ridge import fit_ridge
 from jaxprobe.probes.slots import Slots
 from jaxprobe.probes.trainer import Bucket
 from jaxprobe.probes.waves import VectorTable, Wave, plan_waves
+from jaxprobe.tuning import tuning_for
 
-# One job's weights and Adam state fill a core's cache; an accelerator needs many to stay busy.
-_JOBS_PER_CPU_DEVICE = 1
-_JOBS_PER_ACCELERATOR = 64
+# Short epochs are queued several at a time, so that the devices do not wait for the host.
+_MOST_STEPS_UNATTENDED = 4096
 
 
 @dataclasses.dataclass
@@ -29,26 +28,45 @@ class Scheduler:
     # Bytes of vectors that may be loaded at once.
     memory_budget: int
     checkpoints: Checkpoints | None = None
-    seconds_between_checkpoints: float = 60
     jobs_per_device: int | None = None
     matmul_precision: str = "highest"
     # Optimiser steps taken so far by jobs that were still training.
     steps: int = dataclasses.field(default=0, init=False)
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
-        """Yields each job's index and outcome as it finishes. Identical probes train once."""
-        for number, wave in enumerate(plan_waves(jobs, self.memory_budget)):
-            if number:
-                release_memory()  # of the last wave
-            yield from self._run_wave(wave, jobs)
+    def run(
+        self, jobs: Sequence[Job], between_epochs: Callable[[], None] = lambda: None
+    ) -> Generator[tuple[int, Outcome], None, None]:
+        """Yields each job's index and outcome as it finishes. Identical probes train once.
+
+        However it ends, the probes that have finished are saved.
+        """
+        # Shapes follow from all the jobs, whatever the waves and whichever have finished. So a
+        # bucket compiles once, and a resumed run does the very same arithmetic.
+        self._members: dict[Bucket, list[Job]] = defaultdict(list)
+        for job in {job.probe_id: job for job in jobs}.values():
+            if job.ridge_penalty is None:
+                self._members[Bucket.of(job, self.matmul_precision)].append(job)
+        self._between_epochs = between_epochs
+        waves = plan_waves(jobs, self.memory_budget)
+        try:
+            for number, wave in enumerate(waves):
+                if number:
+                    release_memory()  # of the last wave
+                rows = max(other.rows for other in waves if other.width == wave.width)
+                yield from self._run_wave(wave, rows, jobs)
+        finally:
+            if self.checkpoints:
+                self.checkpoints.flush()
 
     def outcomes(self, jobs: Sequence[Job]) -> list[Outcome]:
         """Every outcome, in the order of `jobs`."""
         finished = dict(self.run(jobs))
         return [finished[index] for index in range(len(jobs))]
 
-    def _run_wave(self, wave: Wave, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
-        table = VectorTable(wave.matrices, mesh_of(self.devices))
+    def _run_wave(
+        self, wave: Wave, rows: int, jobs: Sequence[Job]
+    ) -> Iterator[tuple[int, Outcome]]:
+        table = VectorTable(wave.matrices, mesh_of(self.devices), rows)
         sharers: dict[str, list[int]] = defaultdict(list)
         for index in wave.job_indices:
             sharers[jobs[index].probe_id].append(index)
@@ -66,12 +84,14 @@ class Scheduler:
     ) -> Iterator[tuple[Job, TrainedProbe]]:
         buckets: dict[Bucket, list[Job]] = defaultdict(list)
         for job in jobs:
-            if self.checkpoints and (probe := self.checkpoints.load_trained(job)):
+            if self.checkpoints and (probe := self.checkpoints.load_trained(job.probe_id)):
                 yield job, probe
             elif job.ridge_penalty is not None:
                 probe = fit_ridge(job, job.ridge_penalty, table)
                 if self.checkpoints:
-                    self.checkpoints.save_trained(job, probe)
+                    self.checkpoints.add_trained(job, probe)
+                    if self.checkpoints.is_due:
+                        self.checkpoints.save({})
                 yield job, probe
             else:
                 buckets[Bucket.of(job, self.matmul_precision)].append(job)
@@ -83,10 +103,9 @@ class Scheduler:
     ) -> Iterator[tuple[Job, TrainedProbe]]:
         # Slots wait for each other at the end of an epoch, so neighbours should be alike in size.
         waiting = deque(sorted(jobs, key=lambda job: job.steps_per_epoch, reverse=True))
-        slot_count = self._slot_count(len(jobs))
-        slots = Slots(bucket, jobs, slot_count, table)
+        slot_count = self._slot_count(len(self._members[bucket]))
+        slots = Slots(bucket, [*jobs, *self._members[bucket]], slot_count, table)
         training: dict[int, Job] = {}
-        last_checkpoint = time.monotonic()
         while waiting or training:
             for slot in range(slot_count):
                 if waiting and slot not in training:
@@ -95,20 +114,20 @@ class Scheduler:
                     if self.checkpoints:
                         state = self.checkpoints.load_state(job, state)
                     slots.fill(slot, job, state)
-            running = slots.advance()
-            self.steps += sum(job.steps_per_epoch for job in training.values())
+            longest = max(job.steps_per_epoch for job in training.values())
+            assured = min(slots.assured_epochs(slot, job) for slot, job in training.items())
+            epochs = max(min(assured, _MOST_STEPS_UNATTENDED // longest), 1)
+            running = slots.advance(epochs)
+            self.steps += epochs * sum(job.steps_per_epoch for job in training.values())
             stopped = [(training.pop(slot), slot) for slot in list(training) if not running[slot]]
             finished = [(job, self._finish(job, slots, slot)) for job, slot in stopped]
-            overdue = time.monotonic() - last_checkpoint >= self.seconds_between_checkpoints
-            if self.checkpoints and overdue:
-                for slot, job in training.items():
-                    self.checkpoints.save_state(job, slots.read(slot))
-                last_checkpoint = time.monotonic()
+            if self.checkpoints and self.checkpoints.is_due:
+                self.checkpoints.save({job: slots.read(slot) for slot, job in training.items()})
+            self._between_epochs()
             yield from finished
 
     def _slot_count(self, job_count: int) -> int:
-        on_cpu = self.devices[0].platform == "cpu"
-        widest = self.jobs_per_device or (_JOBS_PER_CPU_DEVICE if on_cpu else _JOBS_PER_ACCELERATOR)
+        widest = self.jobs_per_device or tuning_for(self.devices[0].platform).jobs_per_device
         needed = next_power_of_two(-(-job_count // len(self.devices)))
         return min(widest, needed) * len(self.devices)
 
@@ -121,5 +140,5 @@ class Scheduler:
             )
         probe = TrainedProbe(state.best_weights, int(state.best_epoch), int(state.epochs))
         if self.checkpoints:
-            self.checkpoints.save_trained(job, probe)
+            self.checkpoints.add_trained(job, probe)
         return probe

@@ -1,7 +1,7 @@
 """The batch of jobs that is on the devices, whose slots can be refilled one at a time."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -15,18 +15,23 @@ from jaxprobe.probes.trainer import Bucket, JobInputs, JobState, PaddedSplit
 from jaxprobe.probes.waves import VectorTable
 from jaxprobe.tasks.split import Split
 
+# Spare room costs no steps, and lets jobs of many sizes share one compiled program.
+_LEAST_CAPACITY = 4096
+
 
 class Slots:
-    """`count` slots, each large enough for any of `jobs`. All start empty."""
+    """`count` slots, each large enough for any of `jobs`, the first of which is in `table`."""
 
     def __init__(self, bucket: Bucket, jobs: Sequence[Job], count: int, table: VectorTable) -> None:
         self._bucket = bucket
         self._table = table
-        self._train_capacity = next_power_of_two(max(len(job.train) for job in jobs))
-        self._validation_capacity = next_power_of_two(max(len(job.validation) for job in jobs))
+        self._train_capacity = _capacity(job.train for job in jobs)
+        self._validation_capacity = _capacity(job.validation for job in jobs)
         self._count = count
+        self._epochs, self._misses = np.zeros((2, count), int)
+        self._latest_start: dict[bytes, JobState] = {}
         # An empty slot holds a stopped job, so that its indices are valid.
-        stopped = jax.device_get(self.initial_state(jobs[0]))._replace(running=np.False_)
+        stopped = self.initial_state(jobs[0])._replace(running=np.False_)
         self._states, self._inputs = shard(
             jax.tree.map(
                 lambda leaf: np.stack([leaf] * count), (stopped, self._inputs_of(jobs[0]))
@@ -35,19 +40,34 @@ class Slots:
         )
 
     def initial_state(self, job: Job) -> JobState:
-        return trainer.initial_state(self._bucket, replicate(job.random_key, self._table.mesh))
+        """On the host. A task's layers all start alike, and come one after another."""
+        if (key := job.random_key.tobytes()) not in self._latest_start:
+            on_devices = replicate(job.random_key, self._table.mesh)
+            state = jax.device_get(trainer.initial_state(self._bucket, on_devices))
+            self._latest_start = {key: state}
+        return self._latest_start[key]
 
     def fill(self, slot: int, job: Job, state: JobState) -> None:
-        mesh = self._table.mesh
-        new = replicate((state, self._inputs_of(job)), mesh)
-        self._states, self._inputs = _write_slot(mesh, (self._states, self._inputs), slot, new)
+        self._epochs[slot], self._misses[slot] = state.epochs, state.misses
+        batch, new = (self._states, self._inputs), (state, self._inputs_of(job))
+        self._states, self._inputs = _write_slot(self._table.mesh, batch, slot, new)
 
-    def advance(self) -> np.ndarray:
-        """Trains for an epoch, and says which slots are still running."""
-        self._states = trainer.advance(
-            self._bucket, self._table.mesh, self._states, self._inputs, self._table.on_devices
-        )
-        return np.array(self._states.running)
+    def assured_epochs(self, slot: int, job: Job) -> int:
+        """How many more a running job will take, even if it never improves again."""
+        settings = job.settings
+        by_patience = settings.patience - self._misses[slot]
+        return int(min(by_patience, settings.max_epochs - self._epochs[slot]))
+
+    def advance(self, epochs: int) -> np.ndarray:
+        """Trains for these epochs without a pause, and says which slots are still running."""
+        mesh, table = self._table.mesh, self._table.on_devices
+        advance = trainer.advance(mesh.devices[0].platform)
+        for _ in range(epochs):
+            self._states = advance(self._bucket, mesh, self._states, self._inputs, table)
+        states = self._states
+        counts = jax.device_get((states.epochs, states.misses, states.running))
+        self._epochs, self._misses, running = map(np.array, counts)
+        return running
 
     def read(self, slot: int) -> JobState:
         """A copy of one slot's state, on the host."""
@@ -77,6 +97,10 @@ class Slots:
             "reset_misses": np.bool(settings.reset_misses),
         }
         return JobInputs(**fields)
+
+
+def _capacity(splits: Iterable[Split]) -> int:
+    return next_power_of_two(max(_LEAST_CAPACITY, *map(len, splits)))
 
 
 def _pad(split: Split, capacity: int) -> PaddedSplit:

@@ -1,6 +1,6 @@
 """The jitted core: one epoch and one validation check for a batch of jobs.
 
-Steps are scanned, jobs are vmapped, and the batch is sharded over devices. Whatever differs
+Steps loop on the device, jobs are vmapped, and the batch is sharded over devices. Whatever differs
 between jobs, such as row and class counts, is an array, so it causes no recompiling.
 """
 
@@ -17,9 +17,10 @@ from jaxprobe.devices import AXIS
 from jaxprobe.probes import randomness
 from jaxprobe.probes.heads import Head, Weights, cross_entropy, gather
 from jaxprobe.probes.job import Job
+from jaxprobe.tuning import jit_by_platform
 
 # Random draws are made for this many steps at once.
-_STEPS_PER_SCAN = 8
+_STEPS_PER_DRAW = 8
 _VALIDATION_BLOCK = 256
 
 
@@ -105,7 +106,7 @@ def initial_state(bucket: Bucket, key: UInt32[Array, "2"]) -> JobState:
     )
 
 
-@functools.partial(jax.jit, static_argnames=("bucket", "mesh"), donate_argnames="states")
+@jit_by_platform(static_argnames=("bucket", "mesh"), donate_argnames="states")
 def advance(
     bucket: Bucket,
     mesh: jax.sharding.Mesh,
@@ -120,11 +121,11 @@ def advance(
         def blocks(split: PaddedSplit, size: int) -> Array:
             return jnp.where(states.running, -(-split.size // size), 0).max()
 
-        scans = blocks(jobs.train, _STEPS_PER_SCAN * bucket.batch_size)
+        steps = blocks(jobs.train, bucket.batch_size)
         validation_blocks = blocks(jobs.validation, _VALIDATION_BLOCK)
 
         def one_job(state: JobState, job: JobInputs) -> JobState:
-            state = _train_epoch(bucket, state, job, table, scans)
+            state = _train_epoch(bucket, state, job, table, steps)
             score = _validation_score(bucket.head, state.weights, job, table, validation_blocks)
             return _check(state, job, score)
 
@@ -142,7 +143,7 @@ def advance(
 
 
 def _train_epoch(
-    bucket: Bucket, state: JobState, job: JobInputs, table: Array, scans: Array
+    bucket: Bucket, state: JobState, job: JobInputs, table: Array, step_count: Array
 ) -> JobState:
     head, batch_size, train = bucket.head, bucket.batch_size, job.train
     optimizer = _optimizer(bucket, job.learning_rate, job.l2)
@@ -152,16 +153,15 @@ def _train_epoch(
         losses = cross_entropy(head.logits(weights, projected, job.classes, kept), labels)
         return (losses * shares).sum()
 
-    def step(carry: tuple[Weights, Any], inputs: tuple[Array, tuple]) -> tuple[Any, None]:
+    def step(carry: tuple[Weights, Any], is_real_step: Array, batch: tuple) -> tuple[Weights, Any]:
         weights, optimizer_state = carry
-        is_real_step, batch = inputs
         gradients = jax.grad(loss)(weights, *batch)
         updates, optimizer_state = optimizer.update(gradients, optimizer_state, weights)
         stepped = (optax.apply_updates(weights, updates), optimizer_state)
-        return _choose(is_real_step, stepped, carry), None
+        return _choose(is_real_step, stepped, carry)
 
-    def scan_steps(index: Array, carry: tuple[Weights, Any]) -> tuple[Weights, Any]:
-        steps = index * _STEPS_PER_SCAN + jnp.arange(_STEPS_PER_SCAN)
+    def draw_and_step(index: Array, carry: tuple[Weights, Any]) -> tuple[Weights, Any]:
+        steps = index * _STEPS_PER_DRAW + jnp.arange(_STEPS_PER_DRAW)
         places = steps[:, None] * batch_size + jnp.arange(batch_size)
         real = (places < train.size) & state.running
         items = randomness.shuffled(job.key, state.epochs, places * real, train.size)
@@ -171,10 +171,15 @@ def _train_epoch(
             lambda step: randomness.kept_units(head, job.key, state.epochs, step, batch_size)
         )(steps)
         batches = (train.rows[items], train.labels[items], shares, kept)
-        return jax.lax.scan(step, carry, (real[:, 0], batches))[0]
+
+        def nth_step(n: Array, carry: tuple[Weights, Any]) -> tuple[Weights, Any]:
+            return step(carry, real[n, 0], jax.tree.map(lambda drawn: drawn[n], batches))
+
+        count = jnp.minimum(step_count - steps[0], _STEPS_PER_DRAW)
+        return jax.lax.fori_loop(0, count, nth_step, carry)
 
     weights, optimizer_state = jax.lax.fori_loop(
-        0, scans, scan_steps, (state.weights, state.optimizer_state)
+        0, -(-step_count // _STEPS_PER_DRAW), draw_and_step, (state.weights, state.optimizer_state)
     )
     return state._replace(
         weights=weights, optimizer_state=optimizer_state, epochs=state.epochs + state.running

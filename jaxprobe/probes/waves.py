@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float32, Int
 
 from jaxprobe.cache.vectors import Vectors
-from jaxprobe.devices import replicate, shareable_empty
+from jaxprobe.devices import next_power_of_two, replicate, shareable_empty
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.hashing import digest
 from jaxprobe.memory import format_size
@@ -18,12 +18,21 @@ from jaxprobe.probes.job import Job
 # Larger waves gain nothing, and this keeps a table's size within a 32-bit index.
 _LARGEST_USEFUL_WAVE = 4 * (2**31 - 1)
 _CENTROID_BLOCK = 4096
+_FEWEST_ROWS = 16384
 
 
 @dataclasses.dataclass
 class Wave:
     matrices: list[Vectors]
     job_indices: list[int]
+
+    @property
+    def width(self) -> int:
+        return self.matrices[0].width
+
+    @property
+    def rows(self) -> int:
+        return sum(matrix.count for matrix in self.matrices)
 
     @property
     def nbytes(self) -> int:
@@ -48,7 +57,7 @@ def plan_waves(jobs: Sequence[Job], budget: int) -> list[Wave]:
         for wave in waves:
             added = sum(matrix.nbytes for matrix in matrices if matrix not in wave.matrices)
             fits = not added or wave.nbytes + added <= min(budget, _LARGEST_USEFUL_WAVE)
-            if fits and wave.matrices[0].width == matrices[0].width:
+            if fits and wave.width == matrices[0].width:
                 options.append((added, wave))
         if not options:
             waves.append(Wave([], []))
@@ -62,9 +71,15 @@ def plan_waves(jobs: Sequence[Job], budget: int) -> list[Wave]:
 class VectorTable:
     """A wave's matrices, stacked once. Every job gathers its batches from here."""
 
-    def __init__(self, matrices: Sequence[Vectors], mesh: jax.sharding.Mesh) -> None:
+    def __init__(self, matrices: Sequence[Vectors], mesh: jax.sharding.Mesh, rows: int = 0) -> None:
+        """It has room for at least `rows`, so that waves of different sizes compile alike."""
         self.mesh = mesh
-        shape = (sum(matrix.count for matrix in matrices), matrices[0].width)
+        rows, width = max(rows, sum(matrix.count for matrix in matrices)), matrices[0].width
+        # On a CPU, rows that are never written take no memory.
+        rounded = next_power_of_two(max(rows, _FEWEST_ROWS))
+        if mesh.devices[0].platform == "cpu" and 4 * rounded * width <= _LARGEST_USEFUL_WAVE:
+            rows = rounded
+        shape = (rows, width)
         self._on_host = shareable_empty(shape, np.float32)
         self._start: dict[Vectors, int] = {}
         self._centroids: dict[tuple[int, str], np.ndarray] = {}

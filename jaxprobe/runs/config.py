@@ -83,6 +83,8 @@ class Config(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fals
     memory_limit: str | None = None
     jobs_per_device: PositiveInt | None = None
     tokens_per_device: PositiveInt | None = None
+    checkpoint_seconds: float = Field(default=30, ge=0)
+    report: bool = True
     tatoeba_url: str = "https://downloads.tatoeba.org/exports"
 
     @property

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,12 @@ import pandas as pd
 from jaxprobe.analyses.held_out.verdict_table import KEY_LENGTH, Verdict
 from jaxprobe.analyses.rows import Row
 from jaxprobe.errors import JaxprobeError, first_line, newer_format
-from jaxprobe.files import atomic_write
+from jaxprobe.files import atomic_write, remove_partial_files
 from jaxprobe.runs.predictions import Predictions
 from jaxprobe.runs.tables import KeyedTable, ResultsTable
 
 FORMAT_VERSION = 1
+PROBES_FOLDER = "probes"
 
 
 class RunFolder:
@@ -30,7 +32,7 @@ class RunFolder:
         self.results = ResultsTable(path / "results.csv")
         self.predictions = Predictions(path / "predictions")
         self.verdicts = KeyedTable(path / "verdicts.csv", Verdict._fields, KEY_LENGTH)
-        self.probes_path = path / "probes"
+        self.probes_path = path / PROBES_FOLDER
 
     @property
     def depths(self) -> dict[str, int]:
@@ -57,6 +59,7 @@ class RunFolder:
                 f"Another run is writing to {path}. Wait, or use another --out."
             ) from None
         with held:
+            _remove_leftovers(path)
             yield cls(path)
 
     def save_record(self, record: dict[str, Any]) -> None:
@@ -90,3 +93,16 @@ class RunFolder:
         if version > FORMAT_VERSION:
             raise newer_format(self.path, version, FORMAT_VERSION)
         return record
+
+
+def _remove_leftovers(path: Path) -> None:
+    """What a run that was killed had half written."""
+    for folder in (
+        path,
+        path / "predictions",
+        path / "predictions" / "arrays",
+        path / PROBES_FOLDER,
+    ):
+        remove_partial_files(folder)
+    for uncommitted in (path / PROBES_FOLDER).glob("*.orbax-checkpoint-tmp*"):
+        shutil.rmtree(uncommitted, ignore_errors=True)

@@ -10,7 +10,10 @@ from jaxprobe.cache.location import cache_folder
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.memory import format_size
 from jaxprobe.probes.budget import host_budget, memory_held, vector_budget
+from jaxprobe.probes.checkpoints import Checkpoints
+from jaxprobe.probes.heads import Head
 from jaxprobe.probes.waves import plan_waves
+from jaxprobe.runs.folder import PROBES_FOLDER
 from jaxprobe.runs.plan import Plan
 
 
@@ -21,11 +24,12 @@ class Needs:
     distinct_probes: int
     waves: int
     disk_bytes: int
+    folder_bytes: int
     memory_bytes: int
 
 
-def check_needs(plan: Plan) -> Needs:
-    """Refuses a run that would not fit in the memory limit or on the cache's disk."""
+def check_needs(plan: Plan, out: Path | None) -> Needs:
+    """Refuses a run that would not fit in the memory limit or on disk."""
     config = plan.config
     to_encode, disk_bytes, model_bytes = [], 0, 0
     for planned in plan.parts:
@@ -42,12 +46,8 @@ def check_needs(plan: Plan) -> Needs:
         )
     jobs = [probe.job for probe in plan.probes]
     waves = plan_waves(jobs, vector_budget(config.memory_limit, plan.devices))
-    cache = cache_folder(config.cache_dir).absolute()
-    if disk_bytes > (free := _free_space(cache)):
-        raise JaxprobeError(
-            f"The vectors need {format_size(disk_bytes)} in {cache}, which has "
-            f"{format_size(free)} free. Choose another --cache_dir, or fewer layers or sentences."
-        )
+    folder_bytes = _run_folder_bytes(plan, out)
+    _check_disks(cache_folder(config.cache_dir), disk_bytes, out, folder_bytes)
     design_bytes = max(design.memory_needed(plan.studies(design)) for design in plan.designs)
     if design_bytes > host_budget(config.memory_limit, plan.devices):
         raise JaxprobeError(
@@ -56,11 +56,38 @@ def check_needs(plan: Plan) -> Needs:
         )
     largest = max([model_bytes, design_bytes, *(wave.nbytes for wave in waves)])
     distinct = len({job.probe_id for job in jobs})
-    return Needs(to_encode, distinct, len(waves), disk_bytes, held + largest)
+    return Needs(to_encode, distinct, len(waves), disk_bytes, folder_bytes, held + largest)
 
 
-def _free_space(path: Path) -> int:
-    return shutil.disk_usage(next(one for one in (path, *path.parents) if one.exists())).free
+def _run_folder_bytes(plan: Plan, out: Path | None) -> int:
+    """The weights and predictions of the probes still to train. Predictions compress well."""
+    saved = Checkpoints(out / PROBES_FOLDER) if out else None
+    jobs = {probe.job.probe_id: probe.job for probe in plan.probes}
+    return sum(
+        4 * Head.of(job).weight_count + len(job.test) * (1 + len(job.views))
+        for probe_id, job in jobs.items()
+        if not (saved and saved.has_trained(probe_id))
+    )
+
+
+def _check_disks(cache: Path, cache_bytes: int, out: Path | None, folder_bytes: int) -> None:
+    cache_disk, out_disk = _nearest_existing(cache), _nearest_existing(out or cache)
+    if cache_bytes > (free := shutil.disk_usage(cache_disk).free):
+        raise JaxprobeError(
+            f"The vectors need {format_size(cache_bytes)} in {cache.absolute()}, which has "
+            f"{format_size(free)} free. Choose another --cache_dir, or fewer layers or sentences."
+        )
+    is_one_disk = cache_disk.stat().st_dev == out_disk.stat().st_dev
+    left = free - cache_bytes if is_one_disk else shutil.disk_usage(out_disk).free
+    if out and folder_bytes > left:
+        raise JaxprobeError(
+            f"The probes need {format_size(folder_bytes)} in {out}, which will have "
+            f"{format_size(left)} free. Choose another --out."
+        )
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(one for one in (path, *path.absolute().parents) if one.exists())
 
 
 def describe(plan: Plan, needs: Needs) -> str:
@@ -82,7 +109,8 @@ def describe(plan: Plan, needs: Needs) -> str:
                 )
     lines += [
         f"Probes:    {needs.distinct_probes:,} distinct, in {needs.waves} wave(s)",
-        f"Disk:      {format_size(needs.disk_bytes)} more in {cache_folder(plan.config.cache_dir)}",
+        f"Disk:      {format_size(needs.disk_bytes)} more in {cache_folder(plan.config.cache_dir)},"
+        f" and {format_size(needs.folder_bytes)} in the run folder",
         f"Memory:    about {format_size(needs.memory_bytes)}",
     ]
     return "\n".join(lines + [f"Note: {notice}" for notice in plan.notices])

@@ -6,26 +6,32 @@ from pathlib import Path
 
 from jaxprobe.analyses import seeds
 from jaxprobe.analyses.registry import ANALYSES
-from jaxprobe.analyses.rows import Row
+from jaxprobe.cache.location import cache_folder
 from jaxprobe.devices import select_devices
 from jaxprobe.encoders.base import Encoder
 from jaxprobe.encoders.sentence_list import export_sentences
+from jaxprobe.hashing import digest
+from jaxprobe.hosts import Hosts
 from jaxprobe.memory import release_memory
-from jaxprobe.probes.budget import vector_budget
-from jaxprobe.probes.checkpoints import Checkpoints
-from jaxprobe.probes.scheduler import Scheduler
-from jaxprobe.progress import progress_bar, say
+from jaxprobe.progress import say
 from jaxprobe.runs.config import Config
 from jaxprobe.runs.designs.registry import load_designs
 from jaxprobe.runs.encoders import encoder_names, open_encoders
 from jaxprobe.runs.folder import RunFolder
+from jaxprobe.runs.handover import Handover
 from jaxprobe.runs.needs import Needs, check_needs
 from jaxprobe.runs.plan import Plan, make_plan
+from jaxprobe.runs.probing import Probing
 from jaxprobe.runs.record import check_same_encoders, check_same_setup, make_record
+from jaxprobe.runs.stored_probes import list_probes
 
 
 def prepare(
-    configs: Sequence[Config], out: Path | None, opened: Mapping[str, Encoder] | None = None
+    configs: Sequence[Config],
+    out: Path | None,
+    opened: Mapping[str, Encoder] | None = None,
+    *,
+    dry_run: bool = False,
 ) -> tuple[Plan, Needs]:
     """Plans and checks a run, cheapest checks first. Writes nothing but downloads."""
     encoder_names(configs)
@@ -37,45 +43,43 @@ def prepare(
         for design in designs:
             design.recall(folder)
     encoders = open_encoders([design.config for design in designs], devices, opened or {})
-    plan = make_plan(designs, encoders, devices)
+    plan = make_plan(designs, encoders, devices, dry_run=dry_run)
     if folder:
         check_same_encoders(folder, plan)
     release_memory()
-    return plan, check_needs(plan)
+    return plan, check_needs(plan, out)
 
 
 def run(
-    configs: Sequence[Config], out: Path, opened: Mapping[str, Encoder] | None = None
+    configs: Sequence[Config],
+    out: Path,
+    opened: Mapping[str, Encoder] | None = None,
+    hosts: Hosts | None = None,
 ) -> RunFolder:
-    """`opened` has, by label, any encoders that no name can open."""
-    started = time.perf_counter()
+    """`opened` has, by label, any encoders that no name can open. Other hosts call `assist`."""
+    started, hosts = time.perf_counter(), hosts or Hosts()
     plan, _ = prepare(configs, out, opened)
     for notice in plan.notices:
         say(notice)
+    _compare_plans(plan, hosts)
     with RunFolder.locked(out) as folder:
         # Another run may have finished here while this one was planning.
         check_same_setup(folder, plan.designs)
         check_same_encoders(folder, plan)
-        record = make_record(folder, plan)
+        record = make_record(folder, plan, hosts.count)
         # Until this run has rows to add, the record must describe those that are there.
         folder.save_record(folder.record | {"complete": False} if folder.results else record)
         folder.record = record
+        Handover(out, hosts).clear()
 
         encoding_started = time.perf_counter()
-        encoded = 0
-        for part in plan.parts:
-            encoded += part.features.fill(part.study.encoder)
-            release_memory()
+        encoded = _encode(plan, out, hosts)
 
         probing_started = time.perf_counter()
-        scheduler = Scheduler(
-            plan.devices,
-            vector_budget(plan.config.memory_limit, plan.devices),
-            Checkpoints(folder.probes_path),
-            jobs_per_device=plan.config.jobs_per_device,
-            matmul_precision=plan.config.matmul_precision,
-        )
-        folder.results.update(_probe_rows(plan, scheduler, folder))
+        probing = Probing(plan, out, hosts)
+        probing.score(folder)
+        steps = probing.total_steps()
+        list_probes(folder.probes_path, plan.probes)
         release_memory()
         for design in plan.designs:
             design.finish(folder, plan.studies(design))
@@ -101,11 +105,21 @@ def run(
             | {
                 "complete": True,
                 "sentences_encoded": encoded,
-                "probe_steps": scheduler.steps,
+                "probe_steps": steps,
                 "seconds": {stage: round(time_taken, 3) for stage, time_taken in seconds.items()},
             }
         )
     return folder
+
+
+def assist(configs: Sequence[Config], out: Path, hosts: Hosts) -> None:
+    """A further host's share of the encoding and training. It writes no results."""
+    plan, _ = prepare(configs, out)
+    _compare_plans(plan, hosts)
+    _encode(plan, out, hosts)
+    probing = Probing(plan, out, hosts)
+    probing.hand_over()
+    probing.total_steps()
 
 
 def export(configs: Sequence[Config], path: Path) -> int:
@@ -114,19 +128,21 @@ def export(configs: Sequence[Config], path: Path) -> int:
     return export_sentences(path, (one for sample in samples for one in sample.sentences))
 
 
-def _probe_rows(plan: Plan, scheduler: Scheduler, folder: RunFolder) -> list[Row]:
-    """Rows come in the order of the plan, whichever job finishes first."""
-    jobs = [probe.job for probe in plan.probes]
-    if not jobs:
-        return []
-    # A probe's share of the bar follows its size, and goes to the first job that uses it.
-    work = {job.probe_id: len(job.train) * (1 + len(job.vectors) // 4) for job in jobs}
-    rows: dict[int, list[Row]] = {}
-    with progress_bar(f"Training {len(work):,} probes", sum(work.values())) as advance:
-        for index, outcome in scheduler.run(jobs):
-            probe = plan.probes[index]
-            rows[index] = list(probe.score(probe, outcome))
-            for key, predictions in probe.predictions(probe, outcome):
-                folder.predictions.add(key, probe.splits, predictions)
-            advance(work.pop(probe.job.probe_id, 0))
-    return [row for index in sorted(rows) for row in rows[index]]
+def _compare_plans(plan: Plan, hosts: Hosts) -> None:
+    if hosts.count > 1:
+        probes = [(probe.job.probe_id, probe.job.test_id) for probe in plan.probes]
+        hosts.agree(
+            digest(probes, [part.features.fingerprint for part in plan.parts]),
+            "The hosts planned different runs. Give each the same command, data and models.",
+        )
+
+
+def _encode(plan: Plan, out: Path, hosts: Hosts) -> int:
+    """Returns how many sentences the cache lacked."""
+    hosts.require_shared(out, "--out")
+    hosts.require_shared(cache_folder(plan.config.cache_dir), "--cache_dir")
+    encoded = 0
+    for part in plan.parts:
+        encoded += part.features.fill(part.study.encoder, hosts, plan.config.checkpoint_seconds)
+        release_memory()
+    return encoded

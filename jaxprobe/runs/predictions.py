@@ -2,8 +2,9 @@
 
 import functools
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,14 @@ PROBE_COLUMNS = KEY_COLUMNS[:-1]
 _SENTENCE_COLUMNS = ["id", "language", "text"]
 
 
+class Entry(NamedTuple):
+    key: Row
+    sample: Sample
+    rows: Int[np.ndarray, "item"]
+    # Of the ids, the labels and the predictions.
+    files: list[str]
+
+
 class Predictions:
     """index.csv names each probe's arrays. They are stored by content, so probes share them."""
 
@@ -31,13 +40,10 @@ class Predictions:
         columns = [*PROBE_COLUMNS, "ids", "labels", "predictions"]
         self._index = KeyedTable(folder / "index.csv", columns, len(PROBE_COLUMNS))
         self._written: set[str] = set()
+        self._listed_ids: set[str] = set()
 
     def add(self, key: Row, splits: Splits, predictions: Int[np.ndarray, "item"]) -> None:
-        values = splits.values
-        if values.dtype.kind == "i":
-            values = values.astype(np.min_scalar_type(values.max()))
-        test = splits.test
-        self.add_items(key, splits.sample, test.rows, values[test.labels], values[predictions])
+        self.enter([self.store(key, splits, predictions)])
 
     def add_items(
         self,
@@ -48,11 +54,22 @@ class Predictions:
         predictions: Shaped[np.ndarray, "item"],
     ) -> None:
         """Labels and predictions are the values themselves: whole numbers or text."""
-        ids = sample.ids[rows]
-        if _file_name(ids) not in self._written:
-            self.add_sentences(sample, rows)
-        stored = map(self._store, (ids, labels, predictions))
-        self._index.update([[*key[: len(PROBE_COLUMNS)], *stored]])
+        self.enter([Entry(key, sample, rows, self._store(sample.ids[rows], labels, predictions))])
+
+    def store(self, key: Row, splits: Splits, predictions: Int[np.ndarray, "item"]) -> Entry:
+        """Writes the arrays now. `enter` lists them, so the index need not follow this order."""
+        values, sample, test = splits.values, splits.sample, splits.test
+        if values.dtype.kind == "i":
+            values = values.astype(np.min_scalar_type(values.max()))
+        files = self._store(sample.ids[test.rows], values[test.labels], values[predictions])
+        return Entry(key, sample, test.rows, files)
+
+    def enter(self, entries: Iterable[Entry]) -> None:
+        for key, sample, rows, files in entries:
+            if files[0] not in self._listed_ids:
+                self._listed_ids.add(files[0])
+                self.add_sentences(sample, rows)
+            self._index.update([[*key[: len(PROBE_COLUMNS)], *files]])
 
     def add_sentences(self, sample: Sample, rows: Int[np.ndarray, "row"]) -> None:
         self._sentences.update(
@@ -112,13 +129,14 @@ class Predictions:
     def _sentence_frame(self) -> pd.DataFrame:
         return self._sentences.frame().astype({"id": np.int64}).set_index("id")
 
-    def _store(self, array: np.ndarray) -> str:
-        name = _file_name(array)
-        if name not in self._written:
-            with atomic_write(self._folder / "arrays" / name) as file:
-                np.savez_compressed(file, array=array)
-            self._written.add(name)
-        return name
+    def _store(self, *arrays: np.ndarray) -> list[str]:
+        names = [f"{digest(array)}.npz" for array in arrays]
+        for name, array in zip(names, arrays, strict=True):
+            if name not in self._written:
+                with atomic_write(self._folder / "arrays" / name) as file:
+                    np.savez_compressed(file, array=array)
+                self._written.add(name)
+        return names
 
     def _load(self, name: str) -> np.ndarray:
         path = self._folder / "arrays" / name
@@ -128,7 +146,3 @@ class Predictions:
             return array if array.dtype.kind == "U" else array.astype(np.int64)
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise JaxprobeError(f"Cannot read {path}: {first_line(error)}") from error
-
-
-def _file_name(array: np.ndarray) -> str:
-    return f"{digest(array)}.npz"

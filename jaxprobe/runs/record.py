@@ -49,7 +49,7 @@ def check_same_encoders(folder: RunFolder, plan: Plan) -> None:
     _refuse(folder, changes)
 
 
-def make_record(folder: RunFolder, plan: Plan) -> dict[str, Any]:
+def make_record(folder: RunFolder, plan: Plan, hosts: int) -> dict[str, Any]:
     """Describes this invocation, and keeps what describes the rows of earlier ones."""
     machine = {
         "versions": {"jaxprobe": jaxprobe.__version__, "python": platform.python_version()}
@@ -79,6 +79,7 @@ def make_record(folder: RunFolder, plan: Plan) -> dict[str, Any]:
         "earlier": [setup for setup in earlier if setup not in current],
         "encoders": encoders,
         "notices": list(dict.fromkeys(kept["notices"] + plan.notices)),
+        "hosts": hosts,
         "complete": False,
     }
 

@@ -27,8 +27,8 @@ class NumberEncoder(Encoder):
     def width(self, readout):
         return 2
 
-    def encode(self, sentences, readouts):
-        for count, index in enumerate(reversed(range(len(sentences)))):
+    def encode(self, sentences, readouts, needed):
+        for count, index in enumerate(reversed(np.flatnonzero(needed))):
             self.before_batch(count)
             vectors = {r: np.float32([[float(sentences[index].text), r.layer]]) for r in readouts}
             yield EncodedBatch(np.array([index]), vectors)

@@ -91,7 +91,7 @@ def test_bfloat16_is_close_but_not_the_same(model):
     assert 1e-5 < errors.max() < 0.03
 
 
-@pytest.mark.parametrize("device_count", [1, 3, 4])
+@pytest.mark.parametrize("device_count", [1, 3, 8])
 def test_any_number_of_devices(tiny_xlmr, device_count):
     reference = reference_vectors(tiny_xlmr, TEXTS[:30], 160)
     vectors = our_vectors(load(tiny_xlmr, device_count), TEXTS[:30], [Readout(3, "max")])

@@ -140,7 +140,7 @@ def test_weights_follow_pytorch(name):
     )
     slots.fill(0, job, slots.initial_state(job))
     for epoch in range(20 if job.steps_per_epoch == 1 else 4):
-        slots.advance()
+        slots.advance(1)
         # An epoch behind, the reference is far off: the comparison can fail.
         assert reference.distance_to(slots.read(0).weights) > 10 * TOLERANCE
         reference.train_epoch(epoch)

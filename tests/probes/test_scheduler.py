@@ -7,8 +7,10 @@ import pytest
 from jaxprobe import JaxprobeError
 from jaxprobe.cache.vectors import ArrayVectors
 from jaxprobe.devices import mesh_of
+from jaxprobe.probes import snapshots
 from jaxprobe.probes.checkpoints import Checkpoints
 from jaxprobe.probes.slots import Slots
+from jaxprobe.probes.trainer import Bucket
 from jaxprobe.probes.waves import VectorTable, plan_waves
 from jaxprobe.tasks.split import Split
 from tests.support import cluster_job, scheduler
@@ -46,7 +48,7 @@ def assert_same(outcomes, expected, tolerance=0.0):
 
 
 @pytest.mark.parametrize(
-    ("device_count", "jobs_per_device"), [(1, 1), (1, 4), (4, 1), (4, 2), (3, 1)]
+    ("device_count", "jobs_per_device"), [(1, 1), (1, 4), (8, 1), (2, 2), (3, 1)]
 )
 def test_a_job_gives_the_same_result_alone_and_in_any_batch(alone, device_count, jobs_per_device):
     together = scheduler(devices=cpus(device_count), jobs_per_device=jobs_per_device)
@@ -120,23 +122,28 @@ def test_cpu_devices_share_one_copy_of_the_vectors():
 
 
 def test_an_interrupted_run_resumes_where_it_was(alone, tmp_path, monkeypatch):
-    options = {"checkpoints": Checkpoints(tmp_path), "seconds_between_checkpoints": 0}
-    first, advance = scheduler(devices=cpus(1), **options), Slots.advance
+    def resuming():
+        return scheduler(devices=cpus(1), checkpoints=Checkpoints(tmp_path, 0))
 
-    def advance_until_killed(slots):
-        if list(tmp_path.glob("*.training.npz")) and len(list(tmp_path.iterdir())) > 2:
+    first, advance = resuming(), Slots.advance
+
+    def advance_until_killed(slots, epochs):
+        if first.steps > 400:
             raise KeyboardInterrupt
-        return advance(slots)
+        return advance(slots, epochs)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Slots, "advance", advance_until_killed)
         first.outcomes(JOBS)
-    second, third = (scheduler(devices=cpus(1), **options) for _ in range(2))
+    assert {path.name.split("-")[0] for path in tmp_path.iterdir()} == {"finished", "training"}
+    second = resuming()
     assert_same(second.outcomes(JOBS), alone)
     steps = sum(
         job.steps_per_epoch * one.probe.epochs for job, one in zip(JOBS, alone, strict=True)
     )
     assert first.steps + second.steps == steps
+    assert not list(tmp_path.glob("training-*"))
+    third = resuming()
     assert_same(third.outcomes(JOBS), alone)
     assert third.steps == 0
 
@@ -148,12 +155,39 @@ def test_a_newer_checkpoint_is_refused_by_name_and_kept(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_a_damaged_checkpoint_is_trained_again(alone, tmp_path):
+def test_a_newer_snapshot_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(snapshots, "FORMAT_VERSION", 3)
+        scheduler(checkpoints=Checkpoints(tmp_path)).outcomes(JOBS[:1])
+    with pytest.raises(JaxprobeError, match="has format version 3"):
+        Checkpoints(tmp_path)
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:200], lambda b: b[:-99] + bytes(99)])
+def test_a_damaged_checkpoint_is_trained_again(alone, tmp_path, damage):
+    def steps_taken():
+        resuming = scheduler(devices=cpus(1), checkpoints=Checkpoints(tmp_path))
+        assert_same(resuming.outcomes(JOBS[:1]), alone[:1])
+        return resuming.steps
+
+    steps = steps_taken()
+    (path,) = tmp_path.rglob("*.safetensors")
+    path.write_bytes(damage(path.read_bytes()))
+    assert (steps_taken(), steps_taken()) == (steps, 0)
+
+
+def test_a_version_1_training_state_is_resumed(alone, tmp_path):
+    job = JOBS[0]
+    slots = Slots(Bucket.of(job, "highest"), [job], 1, VectorTable(job.vectors, mesh_of(cpus(1))))
+    slots.fill(0, job, slots.initial_state(job))
+    slots.advance(2)
+    leaves = jax.tree.leaves_with_path(slots.read(0))
+    named = {jax.tree_util.keystr(path, simple=True, separator="."): a for path, a in leaves}
+    np.savez(old := tmp_path / f"{job.probe_id}.training.npz", format_version=1, **named)
     resuming = scheduler(devices=cpus(1), checkpoints=Checkpoints(tmp_path))
-    resuming.outcomes(JOBS[:1])
-    (path,) = tmp_path.iterdir()
-    path.write_bytes(path.read_bytes()[:200])
-    assert_same(resuming.outcomes(JOBS[:1]), alone[:1])
+    assert_same(resuming.outcomes([job]), alone[:1])
+    assert resuming.steps == (alone[0].probe.epochs - 2) * job.steps_per_epoch
+    assert not old.exists()
 
 
 @pytest.mark.parametrize("stop_on", ["loss", "accuracy"])

@@ -35,3 +35,4 @@ def test_it_resumes_from_its_cache_and_probes_and_extends():
     extended = jaxprobe.run(out="run", **config | {"layers": "all"})
     pd.testing.assert_frame_equal(extended[: len(before)], resumed)
     assert set(extended.layer) == {"", "0", "1"}
+    assert jaxprobe.load_probe("run", layer=1).weights["kernel0"].any()

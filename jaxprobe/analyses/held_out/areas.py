@@ -5,8 +5,7 @@ themselves draw are found here, without the labels, and treated as confounds too
 """
 
 import numpy as np
-import scipy.cluster.hierarchy
-import scipy.spatial
+import scipy
 from jaxtyping import Bool, Float
 
 from jaxprobe.tasks.held_out.atlas import Atlas

@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxprobe.data.sentence import Sentence
-from jaxprobe.encoders.base import EncodedBatch, Encoder, EncoderOptions, Readout, Screening
+from jaxprobe.encoders.base import (
+    EncodedBatch,
+    Encoder,
+    EncoderOptions,
+    Needed,
+    Readout,
+    Screening,
+    any_needed,
+)
 from jaxprobe.encoders.bridge import running
 from jaxprobe.encoders.bridge.elmo_folder import PUBLISHED_SETTINGS, ElmoFolder, LstmSettings
 from jaxprobe.encoders.bridge.elmo_network import WEIGHT_FILES, load_elmo
@@ -93,20 +101,29 @@ class ElmoEncoder(Encoder):
         return running.recurrent_screening(counts)
 
     def encode(
-        self, sentences: Sequence[Sentence], readouts: Sequence[Readout]
+        self, sentences: Sequence[Sentence], readouts: Sequence[Readout], needed: Needed = None
     ) -> Iterator[EncodedBatch]:
         for _, folder, rows in self._by_language(sentences):
+            if not any_needed(needed, rows):
+                continue
             texts = (sentences[row].text for row in rows)
-            for indices, vectors in self._encode_with(folder, texts, readouts):
+            own = None if needed is None else needed[rows]
+            for indices, vectors in self._encode_with(folder, texts, readouts, own):
                 yield EncodedBatch(rows[indices], vectors)
 
     def _encode_with(
-        self, folder: ElmoFolder, texts: Iterable[str], readouts: Sequence[Readout]
+        self,
+        folder: ElmoFolder,
+        texts: Iterable[str],
+        readouts: Sequence[Readout],
+        needed: Needed = None,
     ) -> Iterator[EncodedBatch]:
         tokens = [folder.tokens(text)[: running.MAX_RECURRENT_TOKENS] for text in texts]
         network = load_elmo(folder)
         randomise(network, self.seed)
-        return running.encode_by_length(network, tokens, readouts, self.depth, self._options)
+        return running.encode_by_length(
+            network, tokens, readouts, self.depth, self._options, needed
+        )
 
     def _by_language(
         self, sentences: Sequence[Sentence]

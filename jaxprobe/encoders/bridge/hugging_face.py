@@ -8,7 +8,14 @@ import numpy as np
 import torch
 
 from jaxprobe.data.sentence import Sentence
-from jaxprobe.encoders.base import EncodedBatch, Encoder, EncoderOptions, Readout, Screening
+from jaxprobe.encoders.base import (
+    EncodedBatch,
+    Encoder,
+    EncoderOptions,
+    Needed,
+    Readout,
+    Screening,
+)
 from jaxprobe.encoders.bridge import running
 from jaxprobe.encoders.bridge.hugging_face_network import (
     TransformersNetwork,
@@ -96,13 +103,15 @@ class TransformersEncoder(Encoder):
         return self.tokenizer.screen(sentences)
 
     def encode(
-        self, sentences: Sequence[Sentence], readouts: Sequence[Readout]
+        self, sentences: Sequence[Sentence], readouts: Sequence[Readout], needed: Needed = None
     ) -> Iterator[EncodedBatch]:
         if self._is_causal and any(readout.pooling == "first" for readout in readouts):
             say("This model reads left to right, so `first` pooling sees only the first token.")
         ids = self.tokenizer.token_ids(sentences)
         self._refuse_ids_up_to(max((one.max() for one in ids), default=0))
-        return running.encode_by_length(self._load(), ids, readouts, self.depth, self._options)
+        return running.encode_by_length(
+            self._load(), ids, readouts, self.depth, self._options, needed
+        )
 
     def _load(self) -> TransformersNetwork:
         return TransformersNetwork(load_model(self._checkpoint, self._dtype), self._raw_tokenizer)

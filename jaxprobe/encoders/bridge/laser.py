@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from jaxprobe.data.sentence import Sentence
-from jaxprobe.encoders.base import EncodedBatch, Encoder, EncoderOptions, Readout, Screening
+from jaxprobe.encoders.base import (
+    EncodedBatch,
+    Encoder,
+    EncoderOptions,
+    Needed,
+    Readout,
+    Screening,
+)
 from jaxprobe.encoders.bridge import moses, running
 from jaxprobe.encoders.bridge.laser_files import LaserFiles
 from jaxprobe.encoders.bridge.laser_network import SPECIAL_IDS, load_laser
@@ -88,13 +95,15 @@ class LaserEncoder(Encoder):
         )
 
     def encode(
-        self, sentences: Sequence[Sentence], readouts: Sequence[Readout]
+        self, sentences: Sequence[Sentence], readouts: Sequence[Readout], needed: Needed = None
     ) -> Iterator[EncodedBatch]:
         end = np.int32(SPECIAL_IDS["</s>"])
         ids = [np.append(one[: running.MAX_RECURRENT_TOKENS], end) for one in self._ids(sentences)]
         network, _ = load_laser(self.files.checkpoint)
         randomise(network, self.seed)
-        for batch in running.encode_by_length(network, ids, readouts, self.depth, self._options):
+        for batch in running.encode_by_length(
+            network, ids, readouts, self.depth, self._options, needed
+        ):
             for readout in filter(_adds_directions, batch.vectors):
                 forward, backward = np.split(batch.vectors[readout], 2, axis=1)
                 batch.vectors[readout] = forward + backward

@@ -8,7 +8,15 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 
-from jaxprobe.encoders.base import EncodedBatch, EncoderOptions, Pooling, Readout, Screening
+from jaxprobe.encoders.base import (
+    EncodedBatch,
+    EncoderOptions,
+    Needed,
+    Pooling,
+    Readout,
+    Screening,
+    any_needed,
+)
 from jaxprobe.encoders.bridge.placement import CPU, choose_device, full_precision, placed
 from jaxprobe.errors import JaxprobeError
 
@@ -49,6 +57,7 @@ def encode_by_length(
     readouts: Sequence[Readout],
     depth: int,
     options: EncoderOptions,
+    needed: Needed = None,
 ) -> Iterator[EncodedBatch]:
     """Longest first, so that a lack of memory shows at once. Batches then shrink to fit."""
     deepest = max(depth if layer == "mean" else layer for layer, _ in readouts)
@@ -61,6 +70,9 @@ def encode_by_length(
             indices = waiting[: max(budget // longest, 1)]
             if not network.takes_padding:
                 indices = indices[lengths[indices] == longest]
+            if not any_needed(needed, indices):
+                waiting = waiting[len(indices) :]
+                continue
             try:
                 vectors = _vectors(network, [sequences[i] for i in indices], readouts, deepest)
             except torch.OutOfMemoryError:

@@ -1,0 +1,66 @@
+"""The 25 tasks on every layer, from a new process and an empty cache to the scores."""
+
+import statistics
+from pathlib import Path
+
+import torch
+
+from jaxprobe.benchmark import commands
+from jaxprobe.benchmark.bench import Bench
+from jaxprobe.benchmark.encoding import best_settings
+from jaxprobe.benchmark.peers import whole_run as peer
+from jaxprobe.benchmark.peers.encoders import Transformers
+from jaxprobe.benchmark.peers.probes import new_processes
+from jaxprobe.benchmark.timing import Comparison, interleave
+from jaxprobe.benchmark.training import SCORE_TOLERANCE, best_threads, distinct, peer_tasks
+from jaxprobe.runs.folder import RunFolder
+from jaxprobe.runs.pipeline import prepare
+
+_SENTENCES_TO_TUNE_ON = 1000
+
+
+def compare_whole_run(bench: Bench, repeats: int) -> Comparison:
+    config = bench.config
+    plan, _ = prepare([config], None)
+    sentences = plan.parts[0].study.sample.sentences
+    texts, flags = [one.text for one in sentences], commands.flags_for(bench, sentences)
+    matrices, tasks = peer_tasks(distinct([probe.job for probe in plan.probes]))
+    keys = {probe.job.probe_id: (probe.key.task, probe.key.layer) for probe in plan.probes}
+
+    model = bench.peer_model(bench.encoder(config.dtype), config.dtype)
+    some = texts[:: max(len(texts) // _SENTENCES_TO_TUNE_ON, 1)]
+    encoding = best_settings(bench, Transformers(model), some)
+    noise = torch.randn(1, len(texts), matrices[0].width, device=bench.peer_device)
+    threads = best_threads(bench, tasks[0], noise)
+
+    def ours() -> Path:
+        folder = commands.new_folder(bench)
+        commands.run(*flags, f"--out={folder / 'run'}", f"--cache_dir={folder / 'cache'}")
+        return folder / "run"
+
+    def theirs() -> tuple[list[float], int]:
+        with new_processes(1) as process:
+            return process.submit(peer.run, model, texts, encoding, tasks, threads).result()
+
+    seconds, results = interleave({"ours": ours, "peer": theirs}, repeats)
+    out, (peer_scores, peer_steps) = results["ours"][-1], results["peer"][-1]
+    rows = RunFolder(out).results.rows()
+    scores = {(row.task, row.layer): row.value for row in rows if row.metric == "macro_f1"}
+    score, record = statistics.fmean(scores[key] for key in keys.values()), commands.record_of(out)
+    return Comparison(
+        work=f"A whole run: {len(texts):,} sentences, {len(tasks)} distinct probes",
+        peer=bench.peer_title(
+            f"transformers, batches of {encoding[0]}, then the plain loop, {threads} thread(s)"
+        ),
+        first_pass_seconds=None,
+        seconds=seconds["ours"],
+        peer_seconds=seconds["peer"],
+        difference=abs(score - statistics.fmean(peer_scores)),
+        tolerance=SCORE_TOLERANCE,
+        profile={
+            "macro_f1": score,
+            "steps": record["probe_steps"],
+            "peer_steps": peer_steps,
+            "seconds_by_stage": record["seconds"],
+        },
+    )
