@@ -19,7 +19,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_namespace_packages(include=["jaxprobe", "jaxprobe.*"]), "jaxprobe.configs"],
     package_dir={"jaxprobe.configs": "configs"},
-    package_data={"": ["*.toml", "*.csv", "*.txt", "*.md", "py.typed"]},
+    package_data={"": ["*.toml", "*.csv", "*.html", "*.txt", "*.md", "py.typed"]},
     entry_points={"console_scripts": ["jaxprobe = jaxprobe.cli.main:main"]},
     # launch/check_install.sh tests these lower bounds.
     install_requires=[

@@ -111,7 +111,12 @@ def run(config: PathLike = "demo", *, out: PathLike, **overrides: Any) -> pd.Dat
         overrides["encoders"] = [_entry(label, encoder, opened) for label, encoder in labelled]
     configs = load_configs(config, overrides)
     with unversioned_vectors_removed(cache_folder(configs[0].cache_dir), opened.values()):
-        return pipeline.run(configs, Path(out).expanduser(), opened).results.frame()
+        folder = pipeline.run(configs, Path(out).expanduser(), opened)
+    if configs[0].report:
+        from jaxprobe.report import writing  # matplotlib is slow to import
+
+        writing.write_report([folder.path], folder.path)
+    return folder.results.frame()
 
 
 def read_results(folder: PathLike) -> pd.DataFrame:

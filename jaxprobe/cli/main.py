@@ -20,12 +20,14 @@ from jaxprobe.cli import (
     check_encoder,
     encode,
     prepare_tfds,
+    report,
     run,
 )
 from jaxprobe.errors import JaxprobeError, unknown
 
 _COMMANDS = {
     "run": run,
+    "report": report,
     "encode": encode,
     "build_tasks": build_tasks,
     "audit": audit,

@@ -86,7 +86,7 @@ def execute(values: flags.FlagValues) -> None:
         hosts = join_hosts(values.coordinator, values.hosts, values.host_index)
     with hosts.sharing_failures():
         if hosts.is_first:
-            _print_ending(pipeline.run(configs, out, hosts=hosts))
+            _end(pipeline.run(configs, out, hosts=hosts), configs[0].report)
         else:
             pipeline.assist(configs, out, hosts)
 
@@ -101,7 +101,7 @@ def _check_host_flags(values: flags.FlagValues) -> None:
         raise JaxprobeError(f"--host_index counts from 0, so it must be below {values.hosts}.")
 
 
-def _print_ending(folder: "RunFolder") -> None:
+def _end(folder: "RunFolder", with_report: bool) -> None:
     from jaxprobe.report.summary import print_summary
 
     record = folder.record
@@ -110,3 +110,8 @@ def _print_ending(folder: "RunFolder") -> None:
         f"Encoded {record['sentences_encoded']:,} sentences and took {record['probe_steps']:,} "
         f"probe steps in {record['seconds']['total']:.0f} s. Results: {folder.results.path}"
     )
+    if with_report:
+        from jaxprobe.report import writing
+
+        writing.write_report([folder.path], folder.path)
+        print(f"Report: {folder.path / writing.PAGE}")

@@ -31,7 +31,8 @@ class Slots:
         self._epochs, self._misses = np.zeros((2, count), int)
         self._latest_start: dict[bytes, JobState] = {}
         # An empty slot holds a stopped job, so that its indices are valid.
-        stopped = self.initial_state(jobs[0])._replace(running=np.False_)
+        not_running: Any = np.False_
+        stopped = self.initial_state(jobs[0])._replace(running=not_running)
         self._states, self._inputs = shard(
             jax.tree.map(
                 lambda leaf: np.stack([leaf] * count), (stopped, self._inputs_of(jobs[0]))

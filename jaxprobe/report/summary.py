@@ -6,9 +6,9 @@ import pandas as pd
 from rich.console import Console
 
 from jaxprobe.data.task_data import ENOUGH_TEST_SENTENCES
-from jaxprobe.report.terminal import highest_layers, in_layer_order, pivot, print_table, with_series
+from jaxprobe.report.scores import by_task, highest_layers, in_layer_order, pivot, with_series
+from jaxprobe.report.terminal import print_table
 from jaxprobe.report.verdicts import print_verdicts
-from jaxprobe.tasks.typology import paper_tasks
 
 
 def print_summary(
@@ -34,17 +34,15 @@ def print_summary(
 
 
 def _print_paired(console: Console, scores: pd.DataFrame) -> None:
-    by_task = pivot(highest_layers(scores), "task")
-    in_paper = [task for task in paper_tasks() if task in by_task.index]
-    by_task = by_task.loc[list(dict.fromkeys([*in_paper, *by_task.index]))]
-    by_task.loc["mean"] = by_task.mean(skipna=False)
-    print_table(console, "Macro-F1 by task", by_task)
+    table = by_task(highest_layers(scores, "\n"))
+    table.loc["mean"] = table.mean(skipna=False)
+    print_table(console, "Macro-F1 by task", table)
     _print_by_layer(console, "Mean macro-F1 by layer", scores)
 
 
 def _print_sentence(console: Console, scores: pd.DataFrame) -> None:
     """A table for each language, so that every score stands beside its baselines."""
-    for language, own in highest_layers(scores).groupby("language"):
+    for language, own in highest_layers(scores, "\n").groupby("language"):
         small = own[own.n < ENOUGH_TEST_SENTENCES]
         starred = set(zip(small.task, small.series, strict=True))
         print_table(console, f"Accuracy in {language}", pivot(own, "task"), starred)
@@ -54,9 +52,8 @@ def _print_sentence(console: Console, scores: pd.DataFrame) -> None:
 
 
 def _print_held_out(console: Console, level: str, scores: pd.DataFrame) -> None:
-    overall = pivot(highest_layers(scores), "task").mean(skipna=False).rename_axis("probe")
+    overall = pivot(highest_layers(scores, " "), "task").mean(skipna=False).rename_axis("probe")
     title = f"Mean balanced accuracy over {scores.task.nunique()} features, by {level}"
-    overall.index = overall.index.str.replace("\n", " ")
     print_table(console, title, overall.to_frame("mean"))
     _print_by_layer(console, "The same by layer", scores)
 

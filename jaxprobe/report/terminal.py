@@ -1,4 +1,4 @@
-"""What the terminal summaries of the designs have in common."""
+"""A table of scores in the terminal."""
 
 from collections.abc import Container, Hashable
 
@@ -7,35 +7,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
-
-
-def with_series(scores: pd.DataFrame) -> pd.DataFrame:
-    """Adds `series`: the encoder, with its pooling and head if it has more than one."""
-    names = scores.encoder
-    for column in ("pooling", "head"):
-        varies = scores.groupby("encoder")[column].transform("nunique") > 1
-        names = names.where(~varies, names + " " + scores[column])
-    return scores.assign(series=names)
-
-
-def highest_layers(scores: pd.DataFrame) -> pd.DataFrame:
-    """Each series at its highest layer, which is added to its name. The baselines come last."""
-    depth = pd.to_numeric(scores.layer, errors="coerce").fillna(-1)
-    highest = scores[depth == depth.groupby(scores.series).transform("max")]
-    names = highest.series.where(highest.layer == "", highest.series + "\nlayer " + highest.layer)
-    return highest.assign(series=names).sort_values(
-        "layer", key=lambda layers: layers == "", kind="stable"
-    )
-
-
-def pivot(scores: pd.DataFrame, index: str | list[str]) -> pd.DataFrame:
-    """Seeds are averaged."""
-    return scores.pivot_table(index=index, columns="series", values="value", sort=False)
-
-
-def in_layer_order(by_layer: pd.DataFrame) -> pd.DataFrame:
-    numbers = pd.to_numeric(by_layer.index.to_series(), errors="coerce")
-    return by_layer.loc[numbers.sort_values().index]
 
 
 def print_table(

@@ -79,6 +79,18 @@ class RunFolder:
             )
         table.save()
 
+    def points(self) -> pd.DataFrame:
+        """The t-SNE points of geometry.csv, if there is one."""
+        path = self.path / "geometry.csv"
+        kinds = dict.fromkeys(["encoder", "layer", "pooling", "id", "language"], "str")
+        kinds |= dict.fromkeys(["tsne1", "tsne2"], "float")
+        if not path.exists():
+            return pd.DataFrame(columns=list(kinds)).astype(kinds)
+        try:
+            return pd.read_csv(path, usecols=list(kinds), dtype=str, na_filter=False).astype(kinds)
+        except ValueError as error:
+            raise JaxprobeError(f"{path} is damaged: {first_line(error)}") from error
+
     def _read_record(self) -> dict[str, Any]:
         path = self.path / "run.json"
         if not path.exists():

@@ -23,7 +23,7 @@ _LIBRARIES = (
     "tokenizers",
     "transformers",
 )
-_FIXED_KEYS = ("sentences", "sample_seed", "dtype", "matmul_precision", "probe", "ridge_penalty")
+FIXED_KEYS = ("sentences", "sample_seed", "dtype", "matmul_precision", "probe", "ridge_penalty")
 _SETUP_KEYS = ("config", "versions", "devices")
 
 Setup = dict[str, Any]
@@ -31,11 +31,11 @@ Setup = dict[str, Any]
 
 def check_same_setup(folder: RunFolder, designs: Sequence[Design[Any]]) -> None:
     """Refuses settings or sentences that differ from those behind the folder's rows."""
-    setups = _recorded_setups(folder)
+    setups = recorded_setups(folder)
     for design in designs:
         if setup := setups.get(design.config.design):
             earlier = validate(Config, setup["config"])
-            changes = changed_keys(earlier, design.config, [*_FIXED_KEYS, *design.fixed_keys])
+            changes = changed_keys(earlier, design.config, [*FIXED_KEYS, *design.fixed_keys])
             _refuse(folder, changes or design.changes_from(earlier, setup["data"], folder))
 
 
@@ -56,7 +56,7 @@ def make_record(folder: RunFolder, plan: Plan, hosts: int) -> dict[str, Any]:
         | {name: importlib.metadata.version(name) for name in _LIBRARIES},
         "devices": [f"{one.platform}:{one.id} ({one.device_kind})" for one in plan.devices],
     }
-    before = _recorded_setups(folder)
+    before = recorded_setups(folder)
     setups = dict(before)
     for design in plan.designs:
         config, data = design.config, design.description
@@ -84,7 +84,7 @@ def make_record(folder: RunFolder, plan: Plan, hosts: int) -> dict[str, Any]:
     }
 
 
-def _recorded_setups(folder: RunFolder) -> dict[str, Setup]:
+def recorded_setups(folder: RunFolder) -> dict[str, Setup]:
     """Each design's latest set-up. One is at the top of the record, and the rest under a key."""
     if not folder.results:
         return {}

@@ -108,7 +108,7 @@ class PairedDesign(Design[TaskSplits]):
         ]
         if differing and not changes:
             changes.append(f"the corpus gave other sentences in {', '.join(differing)}")
-        before, now = _recorded_labels(config, data), self.description["labels"]
+        before, now = recorded_labels(config, data), self.description["labels"]
         relabelled = [
             feature for feature in now if before.get(feature, now[feature]) != now[feature]
         ]
@@ -121,10 +121,11 @@ class PairedDesign(Design[TaskSplits]):
     ) -> tuple[Config, dict[str, Any]]:
         drawn_with = (config if _projected(folder) else self.config).geometry
         languages = data["languages"] | self.description["languages"]
-        labels = _recorded_labels(config, data) | self.description["labels"]
+        labels = recorded_labels(config, data) | self.description["labels"]
+        names = data.get("feature_names", {}) | self.description["feature_names"]
         return (
             self.config.model_copy(update={"geometry": drawn_with}),
-            self.description | {"languages": languages, "labels": labels},
+            self.description | {"languages": languages, "labels": labels, "feature_names": names},
         )
 
     def finish(self, folder: RunFolder, studies: Sequence[Study[TaskSplits]]) -> None:
@@ -154,7 +155,7 @@ class PairedDesign(Design[TaskSplits]):
         folder.results.update(row for one in projections for row in one.rows)
 
 
-def _recorded_labels(config: Config, data: dict[str, Any]) -> dict[str, Any]:
+def recorded_labels(config: Config, data: dict[str, Any]) -> dict[str, Any]:
     """A record without them had the paper's."""
     if "labels" in data:
         return data["labels"]

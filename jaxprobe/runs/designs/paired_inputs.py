@@ -82,7 +82,8 @@ def load_inputs(config: Config) -> Inputs:
     if one_valued:
         notices.append(f"Skipped, with under two values to train on: {', '.join(one_valued)}.")
     labels = {task.feature: task.labels for task in tasks}
-    description = {"languages": counts, "skipped": corpus.skipped, "labels": labels}
+    description: dict[str, Any] = {"languages": counts, "skipped": corpus.skipped, "labels": labels}
+    description |= {"feature_names": {task.feature: task.name for task in tasks}}
     probed_languages = [] if config.analyses == ("geometry",) else needed
     return Inputs(tasks, sample, probed_languages, geometry_languages, description, notices)
 

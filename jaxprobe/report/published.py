@@ -1,0 +1,67 @@
+"""The typology paper's figures, for the rows of ours that are made in the same way.
+
+published.csv holds them, from Tables 4, 5, 6, F.1 and H.1 of Choenni & Shutova 2022.
+"""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jaxprobe.encoders.names import ALIASES
+from jaxprobe.probes.settings import ProbeSettings
+from jaxprobe.report.collection import Collection, Setup
+from jaxprobe.runs.config import SAMPLE_CORPUS
+from jaxprobe.tasks.typology import paper_tasks
+
+_KEY = ["analysis", "metric", "encoder", "condition", "task"]
+_BY_HUB_ID = {hub_id: alias for alias, hub_id in ALIASES.items()}
+_TOP_LAYERS = {"laser": ("5", "max")} | dict.fromkeys(("mbert", "xlm", "xlmr"), ("12", "mean"))
+
+
+def published(runs: Collection, scores: pd.DataFrame) -> pd.Series:
+    """For each row, the paper's figure or NaN."""
+    tasks = set.intersection(
+        *map(_tasks_as_published, runs.setups_of("paired")), set(paper_tasks())
+    )
+    figures = []
+    for row in scores.to_dict("records"):
+        encoder = row["encoder"]
+        if encoder != "majority":
+            source = runs.encoders.get(encoder, {}).get("source", "")
+            encoder = "laser" if source.startswith("laser:") else _BY_HUB_ID.get(source, source)
+            if (row["layer"], row["pooling"], row["head"]) != (
+                *_TOP_LAYERS.get(encoder, ()),
+                "mlp",
+            ):
+                encoder = ""
+        is_alike = row["suite"] == "typology" and row["language"] == "all" and row["task"] in tasks
+        key = tuple((row | {"encoder": encoder})[column] for column in _KEY)
+        figures.append(_figures().get(key, np.nan) if is_alike else np.nan)
+    return pd.Series(figures, scores.index, float)
+
+
+def beside_published(runs: Collection, scores: pd.DataFrame) -> pd.DataFrame:
+    """Adds a series after each of ours that the paper has."""
+    parts = []
+    for series, own in scores.groupby("series", sort=False):
+        theirs = own.assign(series=f"{series}, published", value=published(runs, own))
+        parts += [own, theirs.dropna(subset="value")]
+    return pd.concat(parts, ignore_index=True) if parts else scores
+
+
+def _tasks_as_published(setup: Setup) -> set[str]:
+    if setup.config.corpus == SAMPLE_CORPUS or setup.config.probe != ProbeSettings():
+        return set()
+    labels = setup.labels
+    return {
+        name for name, one in paper_tasks().items() if labels.get(name, one.labels) == one.labels
+    }
+
+
+@functools.cache
+def _figures() -> dict[tuple[str, ...], float]:
+    table = pd.read_csv(Path(__file__).with_suffix(".csv")).fillna({"condition": ""})
+    long = table.melt(_KEY[:-1], var_name="task").dropna()
+    return dict(zip(long[_KEY].itertuples(index=False, name=None), long.value, strict=True))

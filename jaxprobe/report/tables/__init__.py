@@ -1,0 +1,1 @@
+"""The tables: what they hold, and their files."""

@@ -1,0 +1,130 @@
+"""Writing report.html, figures/ and tables/."""
+
+import base64
+import contextlib
+import io
+import itertools
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+
+from jaxprobe.files import atomic_write
+from jaxprobe.progress import say
+from jaxprobe.report import methods
+from jaxprobe.report.collection import Collection, collect
+from jaxprobe.report.figures import held_out, layers, neutralising, sentence, typology
+from jaxprobe.report.figures.style import Drawing, house_style
+from jaxprobe.report.tables import analyses, overview
+from jaxprobe.report.tables.latex import as_latex
+from jaxprobe.report.tables.table import Table, as_csv, shown
+from jaxprobe.runs.config import SAMPLE_CORPUS
+
+PAGE = "report.html"
+# Lists what the last report wrote, so that the next removes only files of its own.
+_MANIFEST = ".report-files"
+_LONGEST_NAME = 120
+
+
+class _Picture(NamedTuple):
+    stem: str
+    caption: str
+    png_base64: str
+
+
+def write_report(folders: Sequence[Path], out: Path) -> Collection:
+    runs, files = collect(folders), _Files(out)
+    say("Drawing the report")
+    with house_style(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        pictures = [one for drawing in drawings(runs) for one in files.add_drawing(drawing)]
+    notices = list(runs.notices)
+    if any("missing from font" in str(warning.message) for warning in caught):
+        notices.append(
+            "No installed font has some characters, so the figures show boxes for them. Install "
+            "Noto Sans for their script, and run `jaxprobe report` again."
+        )
+    folder = Path(__file__).parent
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = templates.get_template("page.html").render(
+        runs=runs,
+        methods=methods,
+        shown=shown,
+        notices=notices,
+        is_demo=any(setup.config.corpus == SAMPLE_CORPUS for setup in runs.setups),
+        encoders=files.add_tables([overview.encoders(runs)]),
+        main_results=files.add_tables(overview.main_results(runs)),
+        verdict_counts=files.add_tables(overview.verdict_counts(runs)),
+        verdicts=files.add_tables(overview.verdicts(runs)),
+        pictures=pictures,
+        tables=files.add_tables(analyses.tables(runs)),
+    )
+    files.write(PAGE, page.encode())
+    files.remove_outdated()
+    return runs
+
+
+def drawings(runs: Collection) -> Iterator[Drawing]:
+    for topic in (held_out, typology, sentence, layers, neutralising):
+        yield from topic.draw(runs)
+
+
+class _Files:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._written: list[str] = []
+        self._stems: set[str] = set()
+
+    def add_drawing(self, drawing: Drawing) -> Iterator[_Picture]:
+        parts = list(drawing.parts)
+        for number, figure in enumerate(parts, 1):
+            part = f" part {number}" * (len(parts) > 1)
+            stem = self._new_stem("figures", drawing.name[:_LONGEST_NAME] + part)
+            self.write(f"{stem}.png", png := _saved(figure, "png"))
+            figure.set_layout_engine("none")  # laying out is most of the time
+            self.write(f"{stem}.pdf", _saved(figure, "pdf"))
+            caption = drawing.caption + f" Part {number} of {len(parts)}." * bool(part)
+            yield _Picture(stem, caption, base64.b64encode(png).decode())
+
+    def add_tables(self, tables: Iterable[Table]) -> dict[str, Table]:
+        """By the stem of their files."""
+        added = {self._new_stem("tables", table.name[:_LONGEST_NAME]): table for table in tables}
+        for stem, table in added.items():
+            self.write(f"{stem}.tex", as_latex(table).encode())
+            self.write(f"{stem}.csv", as_csv(table).encode())
+        return added
+
+    def write(self, name: str, content: bytes) -> None:
+        with atomic_write(self._folder / name) as file:
+            file.write(content)
+        self._written.append(name)
+
+    def remove_outdated(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            for name in (self._folder / _MANIFEST).read_text("utf-8", "replace").split():
+                if name not in self._written and re.fullmatch(
+                    r"(figures|tables)/[\w-]+\.\w+", name
+                ):
+                    (self._folder / name).unlink(missing_ok=True)
+        self.write(_MANIFEST, "\n".join(self._written).encode())
+
+    def _new_stem(self, folder: str, name: str) -> str:
+        """Of letters, digits and hyphens, which suit every file system and LaTeX."""
+        plain = f"{folder}/{'-'.join(re.findall('[a-z0-9]+', name.lower()))}"
+        options = itertools.chain([plain], (f"{plain}-{number}" for number in itertools.count(2)))
+        stem = next(option for option in options if option not in self._stems)
+        self._stems.add(stem)
+        return stem
+
+
+def _saved(figure: Figure, kind: str) -> bytes:
+    content = io.BytesIO()
+    # Without a date, the same results give the same bytes.
+    figure.savefig(content, format=kind, metadata={"CreationDate": None} if kind == "pdf" else None)
+    return content.getvalue()
