@@ -40,6 +40,7 @@ fi
 env/bin/pip list --format=freeze | grep -iE '^(jax|flax|numpy|pandas|transformers)=='
 env/bin/jaxprobe run --out=demo "$@"
 test -s demo/results.csv
+test -s demo/report.html
 if [[ -n ${TESTS:-} ]]; then
   install pytest hypothesis
   read -ra tests <<<"$TESTS"

@@ -6,6 +6,9 @@ import os
 import shutil
 import tempfile
 import threading
+from types import SimpleNamespace
+from unittest import mock
+from urllib.parse import urlsplit
 
 # Set JAX_PLATFORMS=cuda,cpu to run the parity tests on a GPU.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
@@ -28,6 +31,7 @@ os.environ["JAXPROBE_LASER_URL"] = os.environ["JAXPROBE_ELMO_URL"] = "blocked://
 
 import jax
 import pytest
+import requests
 
 jax.config.update("jax_num_cpu_devices", 8)
 
@@ -42,11 +46,33 @@ def pytest_unconfigure():
         shutil.rmtree(os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def downloads_stay_on_loopback():
+    """A test that falls through to a default address fails before it opens a socket."""
+    get = requests.get
+
+    def guarded(url, **options):
+        if url.startswith("http") and urlsplit(url).hostname != "127.0.0.1":
+            pytest.fail(f"It would download {url}")
+        return get(url, **options)
+
+    with mock.patch("requests.get", guarded):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def cache_dir(tmp_path, monkeypatch):
     """No test touches the user's cache."""
     monkeypatch.setenv("JAXPROBE_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(autouse=True)
+def no_reports(monkeypatch):
+    """Drawing one takes longer than most test runs do. tests/report/ draws them."""
+    monkeypatch.setattr(
+        "jaxprobe.report.writing.write_report", lambda *_: SimpleNamespace(differences=[])
+    )
 
 
 @pytest.fixture(scope="session")

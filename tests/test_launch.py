@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -151,3 +152,15 @@ def test_the_slurm_script(shell, gpus, platform):
     shell.run(ROOT / "launch" / "slurm.sh", *AWKWARD, **variables)
     (call,) = shell.calls
     assert call[2:] == [str(jaxprobe), "run", f"--platform={platform}", "--distributed", *AWKWARD]
+
+
+def test_the_manuals_tpu_commands(shell):
+    (lines,) = re.findall(
+        r"```sh\n(export PROJECT.*?)```", (ROOT / "docs/scale.md").read_text(), re.S
+    )
+    shell.stand_in(shell.bin / "gcloud", ["", "ACTIVE"])
+    shell.stand_in(shell.bin / "git")
+    (shell.folder / "launch").symlink_to(ROOT / "launch")
+    assert shell.run("bash", "-ec", lines).returncode == 0
+    actions = [call[4] for call in shell.calls if call[0] == "gcloud"]
+    assert actions == ["create", "describe", "scp", "ssh", "ssh", "ssh", "scp", "delete"]

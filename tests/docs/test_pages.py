@@ -3,33 +3,25 @@ import re
 import pytest
 
 from jaxprobe.analyses.registry import ANALYSES
-from jaxprobe.encoders import names
 from jaxprobe.runs.config import Config
 from jaxprobe.runs.config_loading import flatten, load_configs
 from tests.support import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 def page(name):
     return (ROOT / "docs" / name).read_text("utf-8")
 
 
-def examples(name, language):
-    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
-
-
-def test_the_python_examples_run(tiny_bert, tmp_path, monkeypatch):
-    monkeypatch.setitem(names.ALIASES, "mbert", str(tiny_bert))
-    monkeypatch.chdir(tmp_path)
-    variables = {}
-    exec("\n".join(examples("python.md", "python")), variables)
-    assert set(variables["items"].task) == {"37A"}
-    assert set(variables["result"].predictions) <= {"present", "past"}
+def code_blocks(path, language):
+    return re.findall(rf"```{language}\n(.*?)```", path.read_text("utf-8"), re.DOTALL)
 
 
 def test_the_example_config_loads(tmp_path):
-    (path := tmp_path / "example.toml").write_text(examples("configuration.md", "toml")[0])
+    (path := tmp_path / "example.toml").write_text(
+        code_blocks(ROOT / "docs" / "configuration.md", "toml")[0]
+    )
     assert load_configs(path, {})[0].probe.hidden == (300,)
 
 

@@ -1,0 +1,65 @@
+"""The files, downloads and hub models that the manual's commands name, at toy size."""
+
+import bz2
+import io
+import tarfile
+
+from jaxprobe.data.languages import three_letter_code
+from jaxprobe.encoders.bridge.elmo_sources import _NUMBERS
+from jaxprobe.tasks.typology import PAIRED_LANGUAGES
+from tests.runs import toy_world
+from tests.support import command, sample_texts
+from tests.tasks.building.treebanks import toy_treebank, write_treebank
+from tests.tiny_models import save_bert
+from tests.tiny_recurrent import save_elmo, save_laser1
+
+_LANGUAGES = [*PAIRED_LANGUAGES, "de", "fi", "et", "tr", "az", "ar", "he"]
+
+
+def write_inputs(folder):
+    """Returns the model that stands in for every one on the hub."""
+    treebank = toy_treebank(500)
+    for name in ("UD_Finnish-TDT/fi_tdt", "treebanks/en_ewt", "treebanks/fi_tdt"):
+        write_treebank(folder / f"{name}-ud-train.conllu", treebank)
+    flags = [f"--input={folder / 'UD_Finnish-TDT'}", "--language=fi", f"--out={folder / 'tasks'}"]
+    assert command("build_tasks", *flags) == 0
+    toy_world.write(folder)["corpus"].rename(folder / "sentences")
+    (folder / "sentences.txt").write_text("\n".join(sample_texts(1)), "utf-8")
+    _write_tatoeba(folder / "tatoeba")
+    (model := folder / "out" / "checkpoint-9000").mkdir(parents=True)
+    return save_bert(model, num_hidden_layers=6)
+
+
+def write_downloads(downloads):
+    _write_tatoeba(downloads / "tatoeba")
+    _write_wals(downloads / "wals")
+    save_laser1(downloads / "laser")
+    for language in ("de", "en", "fi"):
+        save_elmo(downloads / "elmo" / _NUMBERS[language])
+
+
+def _write_tatoeba(folder):
+    folder.mkdir(parents=True)
+    texts = iter(enumerate(dict.fromkeys(sample_texts(20)), 1))
+    for code in map(three_letter_code, _LANGUAGES):
+        rows = [
+            f"{number}\t{code}\t{text}\n"
+            for _, (number, text) in zip(range(8), texts, strict=False)
+        ]
+        (folder / f"{code}_sentences.tsv.bz2").write_bytes(bz2.compress("".join(rows).encode()))
+    with tarfile.open(folder / "links.tar.bz2", "w:bz2") as archive:
+        member = tarfile.TarInfo("links.csv")
+        member.size = len(links := b"1\t9\n")
+        archive.addfile(member, io.BytesIO(links))
+
+
+def _write_wals(folder):
+    folder.mkdir(parents=True)
+    languages = ["ID,Name,ISO639P3code,Family,Genus"]
+    values = ["ID,Language_ID,Parameter_ID,Value"]
+    for code, family in toy_world.FAMILY.items():
+        languages.append(f"{code},{code},{three_letter_code(code)},F{family},G{family}")
+        values.append(f"81A-{code},{code},81A,{1 + family % 2}")
+    (folder / "languages.csv").write_text("\n".join(languages))
+    (folder / "values.csv").write_text("\n".join(values))
+    (folder / "parameters.csv").write_text("ID,Name\n81A,Word order\n")

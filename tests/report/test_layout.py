@@ -1,0 +1,61 @@
+"""Figures stay one column wide and legible, however many encoders and features there are."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from jaxprobe.report.figures import style
+from jaxprobe.report.figures.heatmaps import Panel, Scale, heatmaps, short_number
+from jaxprobe.report.figures.plots import curves, dots
+from tests.report.layout import drawn_texts, faults
+
+ENCODERS = [
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2, layer 12",
+    "_mine",
+    r"$\frac{a$",
+    "mbert",
+    "W" * 40,
+    "random:xlmr, layer 6",
+]
+
+
+@pytest.fixture(autouse=True)
+def house_style():
+    with style.house_style():
+        yield
+
+
+def test_the_check_finds_faults():
+    figure = Figure((1, 1))
+    for place in ((0.1, 0.5), (0.12, 0.52), (0.9, 0.1)):
+        figure.text(*place, "words")
+    assert [fault.partition(":")[0] for fault in faults(figure)] == ["cut off", "overlap"]
+
+
+@pytest.mark.parametrize(("encoders", "features"), [(1, 3), (6, 3), (1, 100), (6, 100)])
+def test_nothing_overlaps_or_is_lost(encoders, features):
+    names, tasks = ENCODERS[:encoders], [f"{number}A" for number in range(features)]
+    table = pd.DataFrame(np.random.default_rng(0).random((features, encoders)), tasks, names)
+    series = {
+        name: pd.DataFrame(dict.fromkeys(["value", "low", "high"], table[name])) for name in names
+    }
+    lines = {name: table[name].reset_index(drop=True) for name in names}
+    for parts, wanted in (
+        (heatmaps([Panel("", table)], Scale("Score")), names + tasks),
+        (heatmaps([Panel(names[0], table.T)], Scale("Score", None), "Task"), names + tasks),
+        (dots(series, tasks, "Score"), names + tasks),
+        ([curves(lines, {"majority": 0.5}, "Layer", "Score")], names),
+    ):
+        shown = set()
+        for figure in parts:
+            assert faults(figure) == []
+            assert figure.get_figwidth() == style.WIDTH
+            assert figure.get_figheight() < 9.7  # the text of an A4 page
+            shown |= {"".join(text.split()) for text, _ in drawn_texts(figure)}
+        assert {"".join(text.split()) for text in wanted} <= shown
+
+
+def test_short_numbers():
+    values = [0.994, 0.9951, 1, 0, -0.001, -0.45, 1.25]
+    assert list(map(short_number, values)) == [".99", "1.0", "1.0", ".00", ".00", "−.45", "1.25"]

@@ -1,0 +1,289 @@
+"""Whole reports, of a run with every design and awkward names, and of several runs."""
+
+import csv
+import json
+import shutil
+import subprocess
+import zlib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxprobe
+from jaxprobe.analyses.registry import ANALYSES
+from jaxprobe.data import SAMPLE_FOLDER
+from jaxprobe.report import writing
+from jaxprobe.report.collection import collect
+from jaxprobe.report.figures.style import house_style
+from jaxprobe.report.steps import training_runs
+from jaxprobe.report.tables import analyses, overview
+from jaxprobe.report.tables.latex import as_latex
+from jaxprobe.report.tables.table import Table
+from tests.report.layout import drawn_texts, faults
+from tests.runs import toy_tasks, toy_world
+from tests.support import ROOT, SHARED, command, needs_shared
+
+MARKUP, FORMULA = "<b>&_%$x$", "=1+1"
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+def toy_encoder(seed, depth=2):
+    def vectors(texts, language):
+        def noise(text):
+            return np.random.default_rng([seed, zlib.crc32(text.encode())]).normal(
+                size=(depth + 1, 8)
+            )
+
+        return dict(enumerate(np.stack([noise(text) + noise(language) for text in texts], 1)))
+
+    return jaxprobe.load_encoder(vectors, version=f"{seed} {depth}")
+
+
+@pytest.fixture(scope="module")
+def everything(tmp_path_factory):
+    """One folder with all three designs."""
+    folder = tmp_path_factory.mktemp("everything")
+    shared = {"out": folder / "run", "cache_dir": folder / "cache", "report": False}
+    (labels := folder / "paired.csv").write_text(
+        f"language,family,{FORMULA},92A\n"
+        + "".join(
+            f"{code},IE,{(MARKUP, FORMULA)[index // 2 % 2]},{index // 4}\n"
+            for index, code in enumerate(["ru", "uk", "da", "sv", "cs", "pl", "pt", "es"])
+        )
+    )
+    encoders = {MARKUP: toy_encoder(0)}
+    jaxprobe.run(
+        encoders=encoders,
+        labels=labels,
+        languages=["ru", "uk", "da", "sv", "cs", "pl", "pt", "es"],
+        analyses=[name for name in ANALYSES if name != "partner_swap"],
+        geometry={"sentences": 40},
+        probe={"max_epochs": 3},
+        sentences=30,
+        **shared,
+    )
+    jaxprobe.run(
+        "ravishankar2019",
+        encoders=encoders | {"other": toy_encoder(1)},
+        task_data=toy_tasks.write(folder / "tasks"),
+        analyses=["probe", "compare"],
+        layers=["mean"],
+        heads=["ridge"],
+        char_ngrams=False,
+        **shared,
+    )
+    jaxprobe.run(
+        "world",
+        encoders={"knows": toy_world.encoder(12)},
+        char_ngrams=False,
+        held_out={"draws": 199},
+        **toy_world.write(folder) | shared | {"report": True},
+    )
+    return folder / "run"
+
+
+def paired_run(out, encoders, **overrides):
+    options = {"tasks": ["37A", "81A"], "heads": ["ridge"], "sentences": 20, "report": False}
+    jaxprobe.run(out=out, encoders=encoders, **options | {"layers": "top"} | overrides)
+    return out
+
+
+def test_every_figure_is_drawn_and_tidy(everything):
+    stems = {path.stem for path in everything.glob("figures/*.pdf")}
+    assert stems == {path.stem for path in everything.glob("figures/*.png")}
+    for kind in [
+        "typology-labels",
+        "typology-task-by-encoder",
+        "typology-language-by-task",
+        "typology-by-layer",
+        "typology-mixing-weights",
+        "typology-tsne",
+        "typology-self-neutralising",
+        "typology-cross-neutralising-b",
+        "typology-cross-neutralising-by-layer",
+        "sentence-1",
+        "sentence-2",
+        "sentence-3",
+        "sentence-4",
+        "sentence-5",
+        "sentence-6",
+        "family-held-out-controls",
+        "family-held-out-task-by-layer",
+    ]:
+        assert any(stem.startswith(kind) for stem in stems), kind
+    texts = set()
+    with house_style():
+        for drawing in writing.drawings(collect([everything])):
+            for figure in drawing.parts:
+                assert faults(figure) == [], drawing.name
+                texts |= {text for text, _ in drawn_texts(figure)}
+    assert {MARKUP, FORMULA, "*order"} <= texts
+
+
+@needs("pdftotext")
+def test_a_figure_shows_markup_literally(everything):
+    first = min(everything.glob("figures/typology-labels*.pdf"))
+    assert MARKUP in subprocess.check_output(["pdftotext", first, "-"]).decode()
+
+
+@needs("chromium")
+def test_the_page_in_a_browser(everything, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    alone = shutil.copy(everything / "report.html", tmp_path)
+    errors, requests = [], []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"],
+        )
+        page = browser.new_page(offline=True)
+        page.on("console", lambda message: errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(f"file://{alone}")
+        widths = page.evaluate("Array.from(document.images, image => image.naturalWidth)")
+        assert len(widths) == len(list(everything.glob("figures/*.png")))
+        assert min(widths) > 900
+        assert page.locator("b").count() == 0
+        assert page.locator("#encoders td").first.inner_text() == MARKUP
+        text = page.inner_text("body")
+        for part in ("A demonstration", "Choenni & Shutova 2022", "Belrose", "100 relu units"):
+            assert part in text
+
+        table = page.locator("#family-held-out-summary")
+        scores = table.locator("tbody td:nth-child(2)")
+        before = scores.all_inner_texts()
+        assert before != sorted(before)
+        for descending in (False, True):
+            table.locator("th").nth(1).click()
+            assert scores.all_inner_texts() == sorted(before, reverse=descending)
+        table.locator("th").first.click()
+        assert table.locator("tbody td").first.inner_text() == "knows, layer 1"
+        browser.close()
+    assert errors == []
+    assert [url for url in requests if not url.startswith("data:")] == [f"file://{alone}"]
+
+
+@needs("pdflatex")
+def test_the_latex_tables_compile_and_show_text_literally(everything, tmp_path):
+    awkward = ["[a]", "*b", r"\input{x}~^#", 'a--b "c" |d| !`', "Čeština, é", "中文 й", "e\n\nf"]
+    for name, repeats in (("short", 1), ("long", 20)):
+        cells = pd.DataFrame({"a, [b": awkward * repeats, "n": -1.5})
+        (tmp_path / f"{name}.tex").write_text(as_latex(Table("", "x\n\\y", cells)), "utf-8")
+    paths = [*everything.glob("tables/*.tex"), *tmp_path.glob("*.tex")]
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}"
+        + "".join(f"\\input{{{path}}}\n\n" for path in paths)
+        + r"\end{document}"
+    )
+    latex = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper"]
+    compiled = subprocess.run(latex, cwd=tmp_path, capture_output=True, check=False)
+    assert compiled.returncode == 0, compiled.stdout[-2000:]
+    text = subprocess.check_output(["pdftotext", tmp_path / "paper.pdf", "-"]).decode()
+    # LaTeX draws an underscore as a rule, which is no text.
+    for literal in ("<b>&", "%$x$", FORMULA, "[a]", "*b", r"\input{x}", "a--b", "U+4E2D"):
+        assert literal in text
+
+
+def test_exports_hold_no_formulas(everything):
+    cells = set()
+    for path in everything.glob("tables/*.csv"):
+        with path.open(encoding="utf-8", newline="") as file:
+            cells |= {
+                cell for row in csv.reader(file, quoting=csv.QUOTE_NONNUMERIC) for cell in row
+            }
+    texts = {cell for cell in cells if isinstance(cell, str)}
+    assert {f"'{FORMULA}", MARKUP} <= texts
+    assert not [text for text in texts if text.startswith(("=", "+", "-", "@"))]
+    assert min(cells - texts) < 0  # a negative number is left a number
+
+
+def test_tables_hold_the_results(everything):
+    results = jaxprobe.read_results(everything).query("analysis == 'probe' and condition == ''")
+    typology = results.query("suite == 'typology' and metric == 'macro_f1' and layer == '2'")
+    table = pd.read_csv(everything / "tables" / "typology-scores.csv")
+    assert table[f"{MARKUP}, layer 2"].tolist() == pytest.approx(typology.value.tolist())
+    summary = pd.read_csv(everything / "tables" / "sentence-summary.csv", index_col=0).Accuracy
+    other = results.query("encoder == 'other' and metric == 'accuracy'").value
+    assert summary["other, layer mean"] == pytest.approx(other.mean())
+
+
+@needs_shared
+def test_published_figures_stand_beside_the_same_readout_only(tmp_path):
+    encoders = {"bert": toy_encoder(0, 12), "mbert": toy_encoder(1, 12)}
+    out = paired_run(
+        tmp_path / "run",
+        encoders,
+        corpus=SAMPLE_FOLDER,
+        heads=["mlp", "ridge"],
+        tasks=["37A", "38A"],
+    )
+    record = json.loads((out / "run.json").read_text())
+    record["encoders"]["bert"]["source"] = "mbert"
+    (out / "run.json").write_text(json.dumps(record))
+    cells = next(analyses.tables(collect([out]))).cells.set_index("Task")
+    theirs = pd.read_csv(SHARED / "published" / "top_layer_macro_f1.csv", index_col=0)[:2]
+    assert cells.filter(like="published").to_dict() == {
+        "bert mlp, layer 12, published": theirs.mbert.to_dict(),
+        "majority, published": theirs.baseline.to_dict(),
+    }
+    assert cells.Feature["37A"] == "Definite Articles"
+
+
+def test_means_leave_out_tasks_that_an_encoder_lacks(tmp_path):
+    paired_run(tmp_path / "a", {"a": toy_encoder(0)})
+    paired_run(tmp_path / "b", {"b": toy_encoder(1)}, tasks=["81A"])
+    runs = collect([tmp_path / "a", tmp_path / "b"])
+    (summary,) = overview.main_results(runs)
+    means = dict(summary.rows)
+    own = runs.results.query("encoder == 'a' and task == '81A' and metric == 'macro_f1'").value
+    assert (means["a, layer 2"], means["majority"]) == pytest.approx((own.item(), 6 / 13))
+    assert "1 tasks that some encoder lacks" in summary.note
+    assert runs.differences == []
+
+
+def test_comparing_checkpoints_and_runs_whose_data_differ(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["step500", "step2k"]):
+        paired_run(name, {"mine": toy_encoder(seed)}, tasks=["81A"])
+    assert command("report", "step500", "step2k") == 0
+    assert "Warning" not in capsys.readouterr().err
+    assert (tmp_path / "comparison" / "figures" / "typology-by-step.pdf").exists()
+    runs = collect([tmp_path / "step500", tmp_path / "step2k"])
+    assert training_runs(runs) == {"stepN mine": {"mine (step500)": 500, "mine (step2k)": 2000}}
+
+    paired_run("other", {"mine": toy_encoder(0)}, tasks=["81A"], sample_seed=1)
+    (own := tmp_path / "comparison" / "figures" / "own.pdf").write_text("mine")
+    assert command("report", "step500", "other") == 0
+    warning = "step500 and other have different data: the sentences of ru"
+    assert warning in capsys.readouterr().err
+    page = (tmp_path / "comparison" / "report.html").read_text("utf-8")
+    assert warning in page
+    assert "majority (other)" in page
+    assert own.exists()
+    assert not own.with_name("typology-by-step.pdf").exists()
+    assert command("report", "step500", "other", "--out=other") == 1
+
+
+def test_a_version_1_folder_and_one_without_probes(tmp_path):
+    old = shutil.copytree(ROOT / "tests" / "runs" / "version1" / "run", tmp_path / "old")
+    assert command("report", old) == 0
+    assert list(old.glob("figures/typology-tsne-*.pdf"))
+    options = {"analyses": ["partner_swap"], "layers": "all"}
+    assert command("report", paired_run(tmp_path / "swap", {"a": toy_encoder(0)}, **options)) == 0
+    assert (tmp_path / "swap" / "tables" / "typology-partner-swap.tex").exists()
+
+
+@pytest.mark.parametrize("record", [None, "{", '{"format_version": 1}'])
+def test_a_folder_that_is_no_run(everything, record, tmp_path, capsys):
+    if record:
+        shutil.copy(everything / "results.csv", tmp_path)
+        (tmp_path / "run.json").write_text(record)
+    assert command("report", tmp_path) == 1
+    assert str(tmp_path) in capsys.readouterr().err
+    assert not (tmp_path / "report.html").exists()
