@@ -5,7 +5,7 @@ import jax
 from jaxprobe.memory import default_memory_limit, memory_in_use, parse_size
 
 # For the compiler, write buffers and result rows; and for each device's batch.
-_WORKING_MEMORY = 600 * 10**6
+_WORKING_MEMORY = 400 * 10**6
 _WORKING_MEMORY_PER_DEVICE = 50 * 10**6
 _SHARE_OF_DEVICE_MEMORY = 0.7
 
