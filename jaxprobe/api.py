@@ -115,7 +115,7 @@ def run(config: PathLike = "demo", *, out: PathLike, **overrides: Any) -> pd.Dat
     if configs[0].report:
         from jaxprobe.report import writing  # matplotlib is slow to import
 
-        writing.write_report([folder.path], folder.path)
+        writing.report_on_run(folder.path)
     return folder.results.frame()
 
 

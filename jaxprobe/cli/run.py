@@ -113,5 +113,5 @@ def _end(folder: "RunFolder", with_report: bool) -> None:
     if with_report:
         from jaxprobe.report import writing
 
-        writing.write_report([folder.path], folder.path)
-        print(f"Report: {folder.path / writing.PAGE}")
+        if writing.report_on_run(folder.path):
+            print(f"Report: {folder.path / writing.PAGE}")

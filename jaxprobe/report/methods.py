@@ -65,7 +65,7 @@ def paragraph(runs: Collection, setup: Setup) -> str:
         f"We probed {_listed(rows.encoder.unique())} with jaxprobe {versions.get('jaxprobe', '')}.",
         f"The encoders were frozen, ran in {config.dtype}, and gave each sentence one vector per "
         f"layer by {poolings} pooling over its tokens.",
-        f"{outline(setup)}.",
+        f"We tested {outline(setup)[0].lower()}{outline(setup)[1:]}.",
         _design(setup),
         *_heads(setup, set(rows["head"])),
         *(text for analysis, text in _FURTHER_METHODS.items() if analysis in set(rows.analysis)),

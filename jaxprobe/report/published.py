@@ -30,7 +30,9 @@ def published(runs: Collection, scores: pd.DataFrame) -> pd.Series:
         encoder = row["encoder"]
         if encoder != "majority":
             source = runs.encoders.get(encoder, {}).get("source", "")
-            encoder = "laser" if source.startswith("laser:") else _BY_HUB_ID.get(source, source)
+            # Another path may hold LASER2, which the paper did not run.
+            is_laser = source.startswith("laser:") and "93langs" in source
+            encoder = "laser" if is_laser else _BY_HUB_ID.get(source, source)
             if (row["layer"], row["pooling"], row["head"]) != (
                 *_TOP_LAYERS.get(encoder, ()),
                 "mlp",

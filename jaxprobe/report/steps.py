@@ -16,6 +16,8 @@ def training_runs(runs: Collection) -> dict[str, dict[str, int]]:
         found: dict[str, dict[str, int]] = defaultdict(dict)
         for name, description in left.items():
             text = description[field]
+            if field == "source" and (revision := description.get("named_revision")):
+                text += f"@{revision}"
             if matches := list(_STEP.finditer(text)):
                 last = matches[-1]
                 family = f"{text[: last.start(1)]}N{text[last.end() :]}"

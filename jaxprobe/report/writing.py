@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
+from jaxprobe.errors import first_line
 from jaxprobe.files import atomic_write
 from jaxprobe.progress import say
 from jaxprobe.report import methods
@@ -68,6 +69,21 @@ def write_report(folders: Sequence[Path], out: Path) -> Collection:
     files.write(PAGE, page.encode())
     files.remove_outdated()
     return runs
+
+
+def report_on_run(folder: Path) -> bool:
+    """At the end of a run, whose results must not seem lost because a figure failed."""
+    try:
+        write_report([folder], folder)
+    except OSError:
+        raise
+    except Exception as error:
+        say(
+            f"The results are saved, but the report failed: {first_line(error)} "
+            f"`jaxprobe report {folder}` tries again."
+        )
+        return False
+    return True
 
 
 def drawings(runs: Collection) -> Iterator[Drawing]:

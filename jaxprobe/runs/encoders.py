@@ -61,6 +61,7 @@ class RunEncoder:
         return {
             "source": self.name.source,
             "revision": encoder.revision,
+            "named_revision": self.name.revision,
             "backend": encoder.backend,
             "fingerprint": encoder.fingerprint,
             "arithmetic": encoder.arithmetic,

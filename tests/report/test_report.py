@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -270,6 +271,19 @@ def test_comparing_checkpoints_and_runs_whose_data_differ(tmp_path, monkeypatch,
     assert command("report", "step500", "other", "--out=other") == 1
 
 
+def test_steps_are_found_in_revisions_and_sources():
+    def encoder(label, source, revision=None):
+        return {"label": label, "source": source, "named_revision": revision, "run": "run"}
+
+    encoders = {
+        "early": encoder("early", "org/model", "step10"),
+        "late": encoder("late", "org/model", "step200"),
+        "alone": encoder("alone", "out/checkpoint-5"),
+    }
+    expected = {"org/model@stepN": {"early": 10, "late": 200}}
+    assert training_runs(SimpleNamespace(encoders=encoders)) == expected
+
+
 def test_a_version_1_folder_and_one_without_probes(tmp_path):
     old = shutil.copytree(ROOT / "tests" / "runs" / "version1" / "run", tmp_path / "old")
     assert command("report", old) == 0
@@ -287,3 +301,10 @@ def test_a_folder_that_is_no_run(everything, record, tmp_path, capsys):
     assert command("report", tmp_path) == 1
     assert str(tmp_path) in capsys.readouterr().err
     assert not (tmp_path / "report.html").exists()
+
+
+def test_a_failing_figure_does_not_fail_the_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(writing, "drawings", lambda runs: 1 / 0)
+    out = paired_run(tmp_path / "run", {"a": toy_encoder(0)}, report=True)
+    assert "the report failed: division by zero" in capsys.readouterr().err
+    assert len(jaxprobe.read_results(out))

@@ -116,7 +116,7 @@ def _column_labels(columns: Sequence[object], cell: float) -> tuple[list[str], i
     if all(width_of(word) <= room for column in columns for word in str(column).split()):
         level = [wrapped(column, room) for column in columns]
         return level, 0, lines_in(level) * LINE
-    upright = [wrapped(column, 0.8, max(int(cell / LINE), 1)) for column in columns]
+    upright = [wrapped(column, 0.8, max(int((cell - GAP) / LINE), 1)) for column in columns]
     return upright, 90, max(map(width_of, upright))
 
 

@@ -85,8 +85,8 @@ def wrapped(text: object, width: float, most_lines: int | None = None) -> str:
     """Broken into lines no wider than `width`, or into `most_lines` wider ones. Nothing is cut."""
     fitted = plain = " ".join(str(text).split())
     at_commas = plain.replace(", ", ",\n")
-    if width_of(at_commas) <= width < width_of(plain) and lines_in([at_commas]) <= (
-        most_lines or 3
+    if width_of(at_commas) <= width < width_of(plain) and lines_in([at_commas]) <= min(
+        most_lines or 2, 2
     ):
         return at_commas
     for characters in range(len(plain) - 1, 0, -1):
