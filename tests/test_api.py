@@ -19,6 +19,7 @@ def test_the_public_names():
         "JaxprobeError",
         "encode",
         "load_encoder",
+        "load_probe",
         "probe",
         "read_predictions",
         "read_results",

@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -10,7 +11,6 @@ from jaxprobe import JaxprobeError
 from jaxprobe.analyses.registry import ANALYSES
 from jaxprobe.analyses.rows import KEY_COLUMNS
 from jaxprobe.data import SAMPLE_FOLDER
-from jaxprobe.runs import needs
 from jaxprobe.runs.folder import RunFolder
 from tests.tiny_models import save_bert
 
@@ -175,9 +175,10 @@ def test_folders_that_are_not_ours_or_are_in_use_or_newer(run, tmp_path):
 def test_too_little_memory_or_disk_is_refused_before_encoding(run, cache_dir, monkeypatch):
     with pytest.raises(JaxprobeError, match="memory_limit"):
         run(memory_limit="10MB")
-    monkeypatch.setattr(needs, "_free_space", lambda path: 1000)
-    with pytest.raises(JaxprobeError, match="cache_dir"):
-        run()
+    for free, advice in ((1000, "cache_dir"), (4 * 560 * 32 + 1000, "another --out")):
+        monkeypatch.setattr(shutil, "disk_usage", lambda _, free=free: SimpleNamespace(free=free))
+        with pytest.raises(JaxprobeError, match=advice):
+            run()
     assert not cache_dir.exists()
 
 
