@@ -29,6 +29,15 @@ def test_every_side_runs_and_agrees(flags, tmp_path, capsys, monkeypatch):
     assert "Speed-up" in capsys.readouterr().out
 
 
+def test_a_whole_run_agrees_with_its_peer(flags, tmp_path):
+    out = tmp_path / "times.json"
+    work = ["--work=whole_run", "--sweep_sentences=20"]
+    assert command("benchmark", *flags, *work, f"--out={out}") == 0
+    (whole,) = json.loads(out.read_text())["comparisons"]
+    assert whole["work"] == "A whole run: 280 sentences, 88 distinct probes"
+    assert whole["profile"]["steps"] == pytest.approx(whole["profile"]["peer_steps"], rel=0.2)
+
+
 def test_disagreement_voids_the_times(flags, monkeypatch, capsys):
     assert command("benchmark", *flags, "--work=bfloat16") == 0
     run = Transformers._run
