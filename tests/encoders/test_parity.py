@@ -96,3 +96,11 @@ def test_any_number_of_devices(tiny_xlmr, device_count):
     reference = reference_vectors(tiny_xlmr, TEXTS[:30], 160)
     vectors = our_vectors(load(tiny_xlmr, device_count), TEXTS[:30], [Readout(3, "max")])
     assert worst_error(vectors, reference) < TOLERANCE
+
+
+def test_sentences_keep_their_places_across_windows(tiny_xlmr, monkeypatch):
+    monkeypatch.setattr("jaxprobe.encoders.flax_encoder._FEWEST_SENTENCES_PER_WINDOW", 7)
+    monkeypatch.setattr("jaxprobe.encoders.flax_encoder._SENTENCES_PER_WINDOW_AND_BATCH_TOKEN", 0)
+    reference = reference_vectors(tiny_xlmr, TEXTS[:30], 160)
+    vectors = our_vectors(load(tiny_xlmr, 1), TEXTS[:30], [Readout(3, "max")])
+    assert worst_error(vectors, reference) < TOLERANCE
