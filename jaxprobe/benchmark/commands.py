@@ -1,14 +1,13 @@
 """Running `jaxprobe run` as a user would, in a process of its own."""
 
 import contextlib
-import json
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
@@ -61,7 +60,3 @@ def run(*flags: str) -> Finished:
     if process.returncode:
         raise JaxprobeError(f"A timed run failed:\n{output[-2000:]}")
     return Finished(time.perf_counter() - started, peak, output)
-
-
-def record_of(out: Path) -> dict[str, Any]:
-    return json.loads((out / "run.json").read_bytes())

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from jaxprobe.benchmark import commands
 from jaxprobe.benchmark.bench import Bench
 from jaxprobe.memory import parse_size
+from jaxprobe.runs.folder import RunFolder
 
 
 class Growth(NamedTuple):
@@ -29,6 +30,6 @@ def _measure(bench: Bench, sentences: int, seeds: int) -> Growth:
     flags += [f"--seeds={seeds}", f"--out={folder / 'run'}", f"--cache_dir={folder / 'cache'}"]
     (estimate,) = re.findall(r"Memory: +about (.*)", commands.run(*flags, "--dry_run").output)
     seconds, peak, _ = commands.run(*flags)
-    steps = commands.record_of(folder / "run")["probe_steps"]
+    steps = RunFolder(folder / "run").record["probe_steps"]
     title = f"{sentences:,} sentences a language, {seeds} seed(s)"
     return Growth(title, seconds, steps, peak, parse_size(estimate))

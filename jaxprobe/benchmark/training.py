@@ -12,7 +12,7 @@ from jaxprobe.benchmark.peers import probes as peers
 from jaxprobe.benchmark.timing import Comparison, fastest, interleave, timed
 from jaxprobe.cache.vectors import Vectors
 from jaxprobe.devices import core_count
-from jaxprobe.probes.job import Job
+from jaxprobe.probes.job import Job, distinct
 from jaxprobe.probes.metrics import macro_f1
 from jaxprobe.probes.scheduler import Scheduler
 from jaxprobe.runs.pipeline import prepare
@@ -76,10 +76,6 @@ def compare_training(bench: Bench, train_rows: int) -> list[Comparison]:
         )
         for title in theirs
     ]
-
-
-def distinct(jobs: Sequence[Job]) -> list[Job]:
-    return list({job.probe_id: job for job in jobs}.values())
 
 
 def peer_tasks(jobs: Sequence[Job]) -> tuple[list[Vectors], list[peers.Task]]:

@@ -12,7 +12,8 @@ from jaxprobe.benchmark.peers import whole_run as peer
 from jaxprobe.benchmark.peers.encoders import Transformers
 from jaxprobe.benchmark.peers.probes import new_processes
 from jaxprobe.benchmark.timing import Comparison, interleave
-from jaxprobe.benchmark.training import SCORE_TOLERANCE, best_threads, distinct, peer_tasks
+from jaxprobe.benchmark.training import SCORE_TOLERANCE, best_threads, peer_tasks
+from jaxprobe.probes.job import distinct
 from jaxprobe.runs.folder import RunFolder
 from jaxprobe.runs.pipeline import prepare
 
@@ -44,9 +45,10 @@ def compare_whole_run(bench: Bench, repeats: int) -> Comparison:
 
     seconds, results = interleave({"ours": ours, "peer": theirs}, repeats)
     out, (peer_scores, peer_steps) = results["ours"][-1], results["peer"][-1]
-    rows = RunFolder(out).results.rows()
+    folder = RunFolder(out)
+    rows, record = folder.results.rows(), folder.record
     scores = {(row.task, row.layer): row.value for row in rows if row.metric == "macro_f1"}
-    score, record = statistics.fmean(scores[key] for key in keys.values()), commands.record_of(out)
+    score = statistics.fmean(scores[key] for key in keys.values())
     return Comparison(
         work=f"A whole run: {len(texts):,} sentences, {len(tasks)} distinct probes",
         peer=bench.peer_title(

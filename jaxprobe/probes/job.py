@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import weakref
+from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -95,6 +96,11 @@ class Job:
             if vectors not in known:
                 known[vectors] = vectors.fingerprint(split.rows)
         return [known[vectors] for vectors in self.vectors], split.labels, split.weights
+
+
+def distinct(jobs: Iterable[Job]) -> list[Job]:
+    """One job for each probe."""
+    return list({job.probe_id: job for job in jobs}.values())
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ from jaxprobe.devices import mesh_of, next_power_of_two
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.memory import release_memory
 from jaxprobe.probes.checkpoints import Checkpoints
-from jaxprobe.probes.job import Job, Outcome, TrainedProbe
+from jaxprobe.probes.job import Job, Outcome, TrainedProbe, distinct
 from jaxprobe.probes.prediction import predict
 from jaxprobe.probes.ridge import fit_ridge
 from jaxprobe.probes.slots import Slots
@@ -43,7 +43,7 @@ class Scheduler:
         # Shapes follow from all the jobs, whatever the waves and whichever have finished. So a
         # bucket compiles once, and a resumed run does the very same arithmetic.
         self._members: dict[Bucket, list[Job]] = defaultdict(list)
-        for job in {job.probe_id: job for job in jobs}.values():
+        for job in distinct(jobs):
             if job.ridge_penalty is None:
                 self._members[Bucket.of(job, self.matmul_precision)].append(job)
         self._between_epochs = between_epochs
@@ -70,8 +70,8 @@ class Scheduler:
         sharers: dict[str, list[int]] = defaultdict(list)
         for index in wave.job_indices:
             sharers[jobs[index].probe_id].append(index)
-        distinct = [jobs[indices[0]] for indices in sharers.values()]
-        for trained_job, probe in self._trained_probes(distinct, table):
+        firsts = [jobs[indices[0]] for indices in sharers.values()]
+        for trained_job, probe in self._trained_probes(firsts, table):
             outcomes: dict[str, Outcome] = {}
             for index in sharers[trained_job.probe_id]:
                 job = jobs[index]

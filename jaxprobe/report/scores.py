@@ -69,6 +69,10 @@ def sentence_readouts(scores: pd.DataFrame) -> pd.DataFrame:
     return naming_layers(scores[chosen])
 
 
+def main_readouts(design: str, scores: pd.DataFrame) -> pd.DataFrame:
+    return sentence_readouts(scores) if design == "sentence" else highest_layers(scores)
+
+
 def pivot(scores: pd.DataFrame, index: str | list[str], columns: str = "series") -> pd.DataFrame:
     """Seeds are averaged. Rows and columns come in the order in which they first occur."""
     table = scores.pivot_table(index=index, columns=columns, values="value", sort=False)
@@ -95,7 +99,7 @@ def in_layer_order(by_layer: pd.DataFrame) -> pd.DataFrame:
 
 def shared_cells(scores: pd.DataFrame) -> pd.DataFrame:
     """The tasks and languages that every series has at every layer: only their means compare."""
-    readouts = scores.series + "\0" + scores.layer
+    readouts = scores.groupby(["series", "layer"]).ngroup()
     having = readouts.groupby([scores.task, scores.language]).transform("nunique")
     return scores[having == readouts.nunique()]
 

@@ -6,7 +6,13 @@ import pandas as pd
 from rich.console import Console
 
 from jaxprobe.data.task_data import ENOUGH_TEST_SENTENCES
-from jaxprobe.report.scores import by_task, highest_layers, in_layer_order, pivot, with_series
+from jaxprobe.report.scores import (
+    by_task,
+    headline_scores,
+    highest_layers,
+    in_layer_order,
+    pivot,
+)
 from jaxprobe.report.terminal import print_table
 from jaxprobe.report.verdicts import print_verdicts
 
@@ -15,16 +21,9 @@ def print_summary(
     results: pd.DataFrame, notices: Sequence[str], verdicts: pd.DataFrame | None = None
 ) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
-    probes = results[(results.analysis == "probe") & (results.condition == "")]
-    for suite, metric, print_tables in (
-        ("typology", "macro_f1", _print_paired),
-        ("sentence", "accuracy", _print_sentence),
-    ):
-        if len(scores := probes[(probes.suite == suite) & (probes.metric == metric)]):
-            print_tables(console, with_series(scores))
-    held_out = results[(results.analysis == "probe") & (results.metric == "balanced_accuracy")]
-    for level, scores in held_out.groupby("condition", sort=False):
-        _print_held_out(console, str(level), with_series(scores))
+    printers = {"typology": _print_paired, "sentence": _print_sentence}
+    for design, scores in headline_scores(results).items():
+        printers.get(design, _print_held_out)(console, scores)
     if verdicts is not None:
         print_verdicts(console, verdicts)
     if others := [name for name in results.analysis.unique() if name != "probe"]:
@@ -51,7 +50,8 @@ def _print_sentence(console: Console, scores: pd.DataFrame) -> None:
         console.print(f"* Too small: under {ENOUGH_TEST_SENTENCES} test sentences.")
 
 
-def _print_held_out(console: Console, level: str, scores: pd.DataFrame) -> None:
+def _print_held_out(console: Console, scores: pd.DataFrame) -> None:
+    level = scores.condition.iloc[0]
     overall = pivot(highest_layers(scores, " "), "task").mean(skipna=False).rename_axis("probe")
     title = f"Mean balanced accuracy over {scores.task.nunique()} features, by {level}"
     print_table(console, title, overall.to_frame("mean"))

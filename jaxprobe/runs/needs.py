@@ -12,6 +12,7 @@ from jaxprobe.memory import format_size
 from jaxprobe.probes.budget import host_budget, memory_held, vector_budget
 from jaxprobe.probes.checkpoints import Checkpoints
 from jaxprobe.probes.heads import Head
+from jaxprobe.probes.job import Job, distinct
 from jaxprobe.probes.waves import plan_waves
 from jaxprobe.runs.folder import PROBES_FOLDER
 from jaxprobe.runs.plan import Plan
@@ -46,7 +47,8 @@ def check_needs(plan: Plan, out: Path | None) -> Needs:
         )
     jobs = [probe.job for probe in plan.probes]
     waves = plan_waves(jobs, vector_budget(config.memory_limit, plan.devices))
-    folder_bytes = _run_folder_bytes(plan, out)
+    probes = distinct(jobs)
+    folder_bytes = _run_folder_bytes(probes, out)
     _check_disks(cache_folder(config.cache_dir), disk_bytes, out, folder_bytes)
     design_bytes = max(design.memory_needed(plan.studies(design)) for design in plan.designs)
     if design_bytes > host_budget(config.memory_limit, plan.devices):
@@ -55,18 +57,16 @@ def check_needs(plan: Plan, out: Path | None) -> Needs:
             "or choose fewer layers, encoders or tasks."
         )
     largest = max([model_bytes, design_bytes, *(wave.nbytes for wave in waves)])
-    distinct = len({job.probe_id for job in jobs})
-    return Needs(to_encode, distinct, len(waves), disk_bytes, folder_bytes, held + largest)
+    return Needs(to_encode, len(probes), len(waves), disk_bytes, folder_bytes, held + largest)
 
 
-def _run_folder_bytes(plan: Plan, out: Path | None) -> int:
+def _run_folder_bytes(jobs: list[Job], out: Path | None) -> int:
     """The weights and predictions of the probes still to train. Predictions compress well."""
     saved = Checkpoints(out / PROBES_FOLDER) if out else None
-    jobs = {probe.job.probe_id: probe.job for probe in plan.probes}
     return sum(
         4 * Head.of(job).weight_count + len(job.test) * (1 + len(job.views))
-        for probe_id, job in jobs.items()
-        if not (saved and saved.has_trained(probe_id))
+        for job in jobs
+        if not (saved and saved.has_trained(job.probe_id))
     )
 
 

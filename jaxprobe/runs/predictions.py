@@ -24,6 +24,12 @@ PROBE_COLUMNS = KEY_COLUMNS[:-1]
 _SENTENCE_COLUMNS = ["id", "language", "text"]
 
 
+def check_key_columns(wanted: Iterable[str]) -> None:
+    for column in wanted:
+        if column not in PROBE_COLUMNS:
+            raise unknown("column", column, PROBE_COLUMNS)
+
+
 class Entry(NamedTuple):
     key: Row
     sample: Sample
@@ -102,9 +108,7 @@ class Predictions:
 
     def read(self, wanted: dict[str, object]) -> pd.DataFrame:
         """One line per probe and sentence. `language` picks sentences, other columns probes."""
-        for column in wanted:
-            if column not in PROBE_COLUMNS:
-                raise unknown("column", column, PROBE_COLUMNS)
+        check_key_columns(wanted)
         frames = []
         for key in self.probes():
             cells = dict(zip(PROBE_COLUMNS, self._index.row(key), strict=False))

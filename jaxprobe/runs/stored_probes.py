@@ -12,10 +12,10 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxprobe.analyses.study import Probe
-from jaxprobe.errors import JaxprobeError, unknown
+from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.checkpoints import Checkpoints
 from jaxprobe.probes.heads import Head
-from jaxprobe.runs.predictions import PROBE_COLUMNS
+from jaxprobe.runs.predictions import PROBE_COLUMNS, check_key_columns
 from jaxprobe.runs.tables import KeyedTable
 
 # The others train on altered vectors, or train several probes for one row.
@@ -62,9 +62,7 @@ def list_probes(folder: Path, probes: Iterable[Probe[Any]]) -> None:
 
 
 def load_probe(folder: Path, wanted: dict[str, object]) -> StoredProbe:
-    for column in wanted:
-        if column not in PROBE_COLUMNS:
-            raise unknown("column", column, PROBE_COLUMNS)
+    check_key_columns(wanted)
     matches = _index(folder).frame()
     for column, cell in wanted.items():
         matches = matches[matches[column] == str(cell)]

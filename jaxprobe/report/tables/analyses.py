@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from jaxprobe.analyses.study import SOLVED
 from jaxprobe.report import scores as arrange
 from jaxprobe.report.collection import Collection
 from jaxprobe.report.published import beside_published, published
@@ -36,9 +37,10 @@ _SWAP = {
 def tables(runs: Collection) -> Iterator[Table]:
     for design, scores in arrange.headline_scores(runs.results).items():
         metric = arrange.METRIC_NAMES[scores.metric.iloc[0]]
-        readouts = arrange.sentence_readouts if design == "sentence" else arrange.highest_layers
         yield Table(
-            f"{design} scores", f"{metric} by task ({design})", _by_task(runs, readouts(scores))
+            f"{design} scores",
+            f"{metric} by task ({design})",
+            _by_task(runs, arrange.main_readouts(design, scores)),
         )
         layered = arrange.shared_cells(scores[scores.layer != ""])
         if layered.layer.nunique() > 1:
@@ -102,7 +104,7 @@ def _cross_neutralising(runs: Collection) -> Iterator[Table]:
             _with_tasks(
                 runs, cells[sorted(cells, key=lambda c: str(c).startswith("D"))], "Subtracted"
             ),
-            "Centroids of languages that scored under 75% beforehand are left out.",
+            f"Centroids of languages that scored under {SOLVED:.0%} beforehand are left out.",
         )
 
 

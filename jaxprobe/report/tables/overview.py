@@ -44,8 +44,7 @@ def encoders(runs: Collection) -> Table:
 
 def main_results(runs: Collection) -> Iterator[Table]:
     for design, scores in arrange.headline_scores(runs.results).items():
-        readouts = arrange.sentence_readouts if design == "sentence" else arrange.highest_layers
-        everything = readouts(scores)
+        everything = arrange.main_readouts(design, scores)
         if not len(shared := arrange.shared_cells(everything)):
             continue
         metric, note = arrange.METRIC_NAMES[scores.metric.iloc[0]], _NOTES.get(design, "")
