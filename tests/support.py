@@ -7,17 +7,17 @@ import jax
 import numpy as np
 import pytest
 
-from jaxprobe.cache.vectors import ArrayVectors
 from jaxprobe.cli.main import main
 from jaxprobe.config.settings import ProbeSettings
 from jaxprobe.data import SAMPLE_FOLDER
 from jaxprobe.probes.job import Job
-from jaxprobe.probes.scheduler import Scheduler
-from jaxprobe.probes.slots import Slots
-from jaxprobe.probes.trainer import Bucket
+from jaxprobe.probes.training.scheduler import Scheduler
+from jaxprobe.probes.training.slots import Slots
+from jaxprobe.probes.training.trainer import Bucket
 from jaxprobe.probes.waves import VectorTable
 from jaxprobe.system.devices import mesh_of
 from jaxprobe.tasks.task import Split
+from jaxprobe.vectors.matrices import ArrayVectors
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"

@@ -7,13 +7,15 @@ import jax
 import numpy as np
 import pytest
 
-from jaxprobe.analyses import retrieval
+from jaxprobe.analyses.general import retrieval
+from jaxprobe.analyses.held_out import ridge as held_out_ridge
 from jaxprobe.data.sentence import Sentence
-from jaxprobe.encoders import flax_encoder
 from jaxprobe.encoders.base import EncoderOptions, Readout
+from jaxprobe.encoders.flax import encoder as flax_encoder
 from jaxprobe.encoders.loading import open_encoder
 from jaxprobe.encoders.names import parse_encoder_name
-from jaxprobe.probes import collapse, erasing, held_out_ridge, prediction, ridge, trainer, waves
+from jaxprobe.probes import collapse, erasing, prediction, ridge, waves
+from jaxprobe.probes.training import trainer
 from jaxprobe.system import devices as tuning
 from tests.support import cluster_job, devices, number_job, scheduler, tree_job
 

@@ -4,8 +4,8 @@ import re
 
 from tests.support import ROOT
 
-FLOW = ["system", "data", "config", "tasks", "encoders", "cache", "probes", "results", "analyses"]
-FLOW += ["runs", "report", "api", "senteval", "benchmark", "cli"]
+FLOW = ["system", "data", "config", "tasks", "building", "encoders", "vectors", "probes"]
+FLOW += ["results", "analyses", "runs", "report", "api", "senteval", "benchmark", "cli"]
 
 
 def test_no_package_imports_a_later_one():

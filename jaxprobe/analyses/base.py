@@ -7,8 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from jaxprobe.analyses.scoring import score_answers
-from jaxprobe.cache.vectors import JoinedVectors, SelectedVectors, Vectors
+from jaxprobe.analyses.statistics.scoring import score_answers
 from jaxprobe.config.settings import Config, ProbeSettings
 from jaxprobe.encoders.base import Layer, Readout
 from jaxprobe.probes.erasing import ErasedVectors
@@ -22,8 +21,9 @@ from jaxprobe.tasks.held_out.task import HeldOutTask
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.paired import PairedTask
-from jaxprobe.tasks.source import Experiment
+from jaxprobe.tasks.sources.base import Experiment
 from jaxprobe.tasks.task import Fold, Task
+from jaxprobe.vectors.matrices import JoinedVectors, SelectedVectors, Vectors
 
 T = TypeVar("T", bound=Task)
 # Rows for results.csv, and predictions to store.

@@ -2,27 +2,23 @@
 
 from collections.abc import Iterable
 
-from jaxprobe.analyses import (
+from jaxprobe.analyses.base import Analysis
+from jaxprobe.analyses.general import (
     compare,
-    geometry,
     leace,
     mdl,
-    neutralise,
-    paper_figures,
-    partner_swap,
     probe,
     retrieval,
     scalar_mix,
     selectivity,
     shuffled,
-    subsets,
     transfer,
     users,
 )
-from jaxprobe.analyses.base import Analysis
-from jaxprobe.analyses.verdicts import analysis as verdicts
+from jaxprobe.analyses.held_out import analysis as verdicts
+from jaxprobe.analyses.typology import geometry, neutralise, paper_figures, partner_swap, subsets
 from jaxprobe.config.settings import Config
-from jaxprobe.tasks.registry import SOURCES
+from jaxprobe.tasks.sources.registry import SOURCES
 
 ANALYSES: dict[str, Analysis] = {
     "verdicts": verdicts.ANALYSIS,

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxprobe.cache.encoding import encode_texts, encoding_budget, unversioned_vectors_removed
-from jaxprobe.cache.location import cache_folder
 from jaxprobe.config.loading import validate
 from jaxprobe.config.settings import Config
 from jaxprobe.encoders.base import Encoder, EncoderOptions
-from jaxprobe.encoders.function import FunctionEncoder
+from jaxprobe.encoders.given.function import FunctionEncoder
 from jaxprobe.encoders.loading import open_encoder
 from jaxprobe.encoders.names import parse_encoder_name
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.devices import select_devices
+from jaxprobe.vectors.cache import cache_folder
+from jaxprobe.vectors.texts import encode_texts, encoding_budget, unversioned_vectors_removed
 
 PathLike = str | os.PathLike[str]
 EncoderLike = Encoder | PathLike | Callable[..., Any]

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from jaxprobe.analyses import registry, users
+from jaxprobe.analyses import registry
+from jaxprobe.analyses.general import users
 from jaxprobe.errors import JaxprobeError
-from jaxprobe.tasks.labelled_sources import TABLES
+from jaxprobe.tasks.sources.labelled import TABLES
 
 
 def add_analysis(name: str, function: users.Measure) -> None:

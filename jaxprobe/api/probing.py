@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxprobe.cache.vectors import ArrayVectors
 from jaxprobe.config.loading import validate
 from jaxprobe.config.settings import Config, ProbeSettings
 from jaxprobe.errors import JaxprobeError, unknown
 from jaxprobe.probes.job import Job
 from jaxprobe.probes.metrics import accuracy, macro_f1, r2, spearman
-from jaxprobe.probes.scheduler import Scheduler
+from jaxprobe.probes.training.scheduler import Scheduler
 from jaxprobe.probes.waves import vector_budget
 from jaxprobe.system.devices import select_devices
 from jaxprobe.system.progress import say
 from jaxprobe.tasks.task import Split
+from jaxprobe.vectors.matrices import ArrayVectors
 
 Labelled = tuple[ArrayLike, ArrayLike]
 _Splits = tuple[Split, Split, Split]

@@ -8,18 +8,18 @@ from typing import Any
 import pandas as pd
 
 from jaxprobe.api.encoding import EncoderLike, PathLike, as_encoder
-from jaxprobe.cache.encoding import unversioned_vectors_removed
-from jaxprobe.cache.location import cache_folder
 from jaxprobe.config.loading import load_configs
 from jaxprobe.config.settings import Config
-from jaxprobe.data.task_files import FRAME_TASK
+from jaxprobe.data.task_files.finding import FRAME_TASK
 from jaxprobe.encoders.base import Encoder
-from jaxprobe.encoders.function import FunctionEncoder
+from jaxprobe.encoders.given.function import FunctionEncoder
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.applying import Probe
 from jaxprobe.results.folder import RunFolder
 from jaxprobe.runs import pipeline, stored_probes
-from jaxprobe.tasks.labelled_sources import TABLE_PREFIX, TABLES
+from jaxprobe.tasks.sources.labelled import TABLE_PREFIX, TABLES
+from jaxprobe.vectors.cache import cache_folder
+from jaxprobe.vectors.texts import unversioned_vectors_removed
 
 
 def run(config: PathLike | None = None, *, out: PathLike, **overrides: Any) -> pd.DataFrame:

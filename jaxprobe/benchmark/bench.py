@@ -13,17 +13,17 @@ import jax
 import torch
 
 from jaxprobe.benchmark.peers.encoders import Model
-from jaxprobe.cache.location import cache_folder
 from jaxprobe.config.settings import Config
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import EncoderOptions
-from jaxprobe.encoders.flax_encoder import FlaxEncoder
+from jaxprobe.encoders.flax.encoder import FlaxEncoder
 from jaxprobe.encoders.loading import open_encoder
 from jaxprobe.encoders.names import parse_encoder_name
 from jaxprobe.errors import JaxprobeError, first_line
 from jaxprobe.system.devices import core_count
 from jaxprobe.system.progress import say
 from jaxprobe.tasks import paired
+from jaxprobe.vectors.cache import cache_folder
 
 Result = TypeVar("Result")
 

@@ -16,11 +16,11 @@ import torch
 from jaxprobe.api.encoding import encode
 from jaxprobe.benchmark.bench import Bench, Comparison, fastest, interleave, timed
 from jaxprobe.benchmark.peers.encoders import ENCODERS, Model, SortedEncoder
-from jaxprobe.data.conllu import read_conllu
 from jaxprobe.data.sentence import Sentence
+from jaxprobe.data.treebanks.conllu import read_conllu
 from jaxprobe.encoders.base import EncoderOptions
-from jaxprobe.encoders.flax_encoder import FlaxEncoder
-from jaxprobe.encoders.flax_model import FlaxModel
+from jaxprobe.encoders.flax.encoder import FlaxEncoder
+from jaxprobe.encoders.flax.model import FlaxModel
 from jaxprobe.errors import JaxprobeError, first_line
 from jaxprobe.system.devices import mesh_of, replicate, shard
 from jaxprobe.system.hashing import text_digest

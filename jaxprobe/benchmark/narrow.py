@@ -13,7 +13,7 @@ import tokenizers
 
 from jaxprobe.benchmark import made_up, process
 from jaxprobe.benchmark.bench import Bench, Figure, Sheet
-from jaxprobe.encoders.tokenizer_files import read_tokenizer
+from jaxprobe.encoders.tokens.tokenizer_files import read_tokenizer
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.devices import tuning_for
 

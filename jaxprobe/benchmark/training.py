@@ -10,15 +10,15 @@ import torch
 
 from jaxprobe.benchmark.bench import Bench, Comparison, fastest, interleave, timed
 from jaxprobe.benchmark.peers import probes as peers
-from jaxprobe.cache.location import cache_folder
-from jaxprobe.cache.vectors import Vectors
 from jaxprobe.probes.job import Job, distinct
 from jaxprobe.probes.metrics import macro_f1
-from jaxprobe.probes.scheduler import Scheduler
+from jaxprobe.probes.training.scheduler import Scheduler
 from jaxprobe.runs.pipeline import prepare
 from jaxprobe.system.devices import core_count
 from jaxprobe.system.progress import say
 from jaxprobe.tasks.task import Split
+from jaxprobe.vectors.cache import cache_folder
+from jaxprobe.vectors.matrices import Vectors
 
 # The sides draw different weights and batches. Their mean score should still be close.
 SCORE_TOLERANCE = 0.02

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from absl import flags
 
+from jaxprobe.building.audit import FAULTS, audit_task
 from jaxprobe.data.languages import select_languages
-from jaxprobe.data.task_data import task_name
-from jaxprobe.data.task_files import find_tasks
+from jaxprobe.data.task_files.examples import task_name
+from jaxprobe.data.task_files.finding import find_tasks
 from jaxprobe.errors import JaxprobeError, unknown
-from jaxprobe.tasks.audit import FAULTS, audit_task
 
 ARGUMENTS = "DIR"
 

@@ -74,7 +74,7 @@ def execute(values: flags.FlagValues) -> None:
     # By default JAX takes most of a GPU's memory at once, and would leave PyTorch none.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-    from jaxprobe.cache.location import cache_folder
+    from jaxprobe.vectors.cache import cache_folder
 
     # On the disk that a run's vectors would go to, since writing them is timed.
     (cache := cache_folder(config.cache_dir)).mkdir(parents=True, exist_ok=True)

@@ -7,21 +7,21 @@ from pathlib import Path
 
 from absl import flags
 
-from jaxprobe.cli import config_flags
-from jaxprobe.data.languages import base_language, distinct_codes, language_code, variety_code
-from jaxprobe.data.raw_text import Parser
-from jaxprobe.data.task_data import ENOUGH_TEST_SENTENCES, TASK_FILES
-from jaxprobe.data.tree_files import Input, find_inputs, read_trees
-from jaxprobe.errors import JaxprobeError
-from jaxprobe.system.progress import say
-from jaxprobe.tasks.building.builder import (
+from jaxprobe.building.builder import (
     Build,
     build_tasks,
     check_folder,
     with_same_sizes,
     write_build,
 )
-from jaxprobe.tasks.building.store import LENGTHS
+from jaxprobe.building.store import LENGTHS
+from jaxprobe.cli import config_flags
+from jaxprobe.data.languages import base_language, distinct_codes, language_code, variety_code
+from jaxprobe.data.task_files.examples import ENOUGH_TEST_SENTENCES, TASK_FILES
+from jaxprobe.data.treebanks.files import Input, find_inputs, read_trees
+from jaxprobe.data.treebanks.raw_text import Parser
+from jaxprobe.errors import JaxprobeError
+from jaxprobe.system.progress import say
 
 _FEWEST_SENTENCES = 120
 

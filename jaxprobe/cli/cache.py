@@ -4,11 +4,11 @@ import math
 
 from absl import flags
 
-from jaxprobe.cache import location
-from jaxprobe.cache.location import cache_folder
 from jaxprobe.cli import config_flags
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.memory import format_size, parse_size
+from jaxprobe.vectors import cache as location
+from jaxprobe.vectors.cache import cache_folder
 
 
 def define_flags(values: flags.FlagValues) -> None:

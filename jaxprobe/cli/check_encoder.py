@@ -8,9 +8,9 @@ from jaxprobe.cli import config_flags
 from jaxprobe.config.loading import validate
 from jaxprobe.config.settings import Config
 from jaxprobe.data import SAMPLE_FOLDER
+from jaxprobe.data.io.text import read_lines
 from jaxprobe.data.languages import language_code
 from jaxprobe.data.sentence import Sentence
-from jaxprobe.data.text import read_lines
 from jaxprobe.encoders.names import parse_encoder_name
 from jaxprobe.errors import JaxprobeError
 
@@ -46,10 +46,10 @@ def execute(values: flags.FlagValues) -> None:
     else:
         sentences = _bundled_sentences(language)
 
-    from jaxprobe.cache.location import cache_folder
     from jaxprobe.encoders.base import EncoderOptions
-    from jaxprobe.encoders.checking import TOLERANCE, check_encoder
+    from jaxprobe.encoders.parity import TOLERANCE, check_encoder
     from jaxprobe.system.devices import select_devices
+    from jaxprobe.vectors.cache import cache_folder
 
     devices = select_devices(config.platform)
     options = EncoderOptions(devices, cache_dir=cache_folder(config.cache_dir))

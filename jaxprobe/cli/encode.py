@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from jaxprobe.cache.location import cache_folder
 from jaxprobe.cli import config_flags
 from jaxprobe.config.loading import validate
 from jaxprobe.config.settings import Config
-from jaxprobe.data.text import fault_at, read_lines
+from jaxprobe.data.io.text import fault_at, read_lines
 from jaxprobe.encoders.names import SYNTAX, parse_encoder_name
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.files import atomic_write
+from jaxprobe.vectors.cache import cache_folder
 
 _CONFIG_FLAGS = ("layers", "pooling", "dtype", "platform", "cache_dir", "memory_limit")
 
@@ -51,10 +51,10 @@ def execute(values: flags.FlagValues) -> None:
         lines, spans = np.array([word[0] for word in words]), [word[1:] for word in words]
         texts = [texts[line - 1] for line in lines]
 
-    from jaxprobe.cache.encoding import encode_texts, encoding_budget
     from jaxprobe.encoders.base import EncoderOptions
     from jaxprobe.encoders.loading import open_encoder
     from jaxprobe.system.devices import keep_compilations_in, select_devices
+    from jaxprobe.vectors.texts import encode_texts, encoding_budget
 
     name = parse_encoder_name(values.encoder)
     devices, cache_dir = select_devices(config.platform), cache_folder(config.cache_dir)

@@ -66,9 +66,9 @@ def execute(values: flags.FlagValues) -> None:
         print(needs.describe(*pipeline.prepare(configs, out, dry_run=True)))
         return
 
-    from jaxprobe.cache.location import cache_folder
     from jaxprobe.system.devices import keep_compilations_in
     from jaxprobe.system.hosts import Hosts, join_hosts
+    from jaxprobe.vectors.cache import cache_folder
 
     keep_compilations_in(cache_folder(configs[0].cache_dir))
     hosts = Hosts()

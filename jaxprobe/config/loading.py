@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import pydantic
 
 from jaxprobe.config.settings import SAMPLE_CORPUS, Config
-from jaxprobe.data.text import read_lines
+from jaxprobe.data.io.text import read_lines
 from jaxprobe.errors import JaxprobeError, unknown
 
 Settings = TypeVar("Settings", bound=pydantic.BaseModel)

@@ -4,13 +4,13 @@ import importlib.util
 from pathlib import Path
 
 from jaxprobe.encoders.base import Encoder, EncoderOptions
-from jaxprobe.encoders.bridge.packages import require
-from jaxprobe.encoders.checkpoint import Checkpoint
-from jaxprobe.encoders.flax_encoder import FlaxEncoder
-from jaxprobe.encoders.flax_model import FlaxModel
-from jaxprobe.encoders.hub import open_checkpoint
+from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
+from jaxprobe.encoders.checkpoints.hub import open_checkpoint
+from jaxprobe.encoders.flax.encoder import FlaxEncoder
+from jaxprobe.encoders.flax.model import FlaxModel
+from jaxprobe.encoders.given.stored_vectors import StoredVectors
 from jaxprobe.encoders.names import EncoderName
-from jaxprobe.encoders.stored_vectors import StoredVectors
+from jaxprobe.encoders.torch.packages import require
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.files import chosen_cache_folder
 
@@ -19,8 +19,8 @@ def open_laser(path: Path | None, options: EncoderOptions, seed: int | None = No
     """LASER 1 or LASER2 from a checkpoint or its folder. Without a path, downloads LASER 1."""
     require("torch", "LASER")
     require("sacremoses", "LASER")
-    from jaxprobe.encoders.bridge.laser import LaserEncoder
-    from jaxprobe.encoders.bridge.laser_files import download_laser, find_laser
+    from jaxprobe.encoders.torch.laser import LaserEncoder
+    from jaxprobe.encoders.torch.laser_files import download_laser, find_laser
 
     files = find_laser(path) if path else download_laser(_downloads(options) / "laser")
     return LaserEncoder(files, options, seed)
@@ -29,8 +29,8 @@ def open_laser(path: Path | None, options: EncoderOptions, seed: int | None = No
 def open_elmo(path: Path | None, options: EncoderOptions, seed: int | None = None) -> Encoder:
     """ELMoForManyLangs. Without a path, `screen` downloads the languages that it meets."""
     require("torch", "ELMo")
-    from jaxprobe.encoders.bridge.elmo import ElmoEncoder
-    from jaxprobe.encoders.bridge.elmo_files import elmo_source
+    from jaxprobe.encoders.torch.elmo import ElmoEncoder
+    from jaxprobe.encoders.torch.elmo_files import elmo_source
 
     return ElmoEncoder(elmo_source(path, _downloads(options) / "elmo"), options, seed)
 
@@ -41,7 +41,7 @@ def open_transformers(checkpoint: Checkpoint, options: EncoderOptions) -> Encode
         "torch",
         f"jaxprobe has no Flax port of the architecture {kind!r} with these settings, so it",
     )
-    from jaxprobe.encoders.bridge.hugging_face import TransformersEncoder
+    from jaxprobe.encoders.torch.hugging_face import TransformersEncoder
 
     return TransformersEncoder(checkpoint, options)
 

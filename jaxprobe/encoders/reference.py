@@ -9,10 +9,10 @@ import transformers
 
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import Encoder, Layer, Pooling, Readout
-from jaxprobe.encoders.bridge.packages import require
-from jaxprobe.encoders.checkpoint import Checkpoint
-from jaxprobe.encoders.lora import Adapter
-from jaxprobe.encoders.tokenizer_files import load_tokenizer
+from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
+from jaxprobe.encoders.checkpoints.lora import Adapter
+from jaxprobe.encoders.tokens.tokenizer_files import load_tokenizer
+from jaxprobe.encoders.torch.packages import require
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ from jaxprobe.errors import newer_format
 from jaxprobe.probes import snapshots
 from jaxprobe.probes.job import Job, TrainedProbe
 from jaxprobe.probes.snapshots import Arrays, Snapshot
-from jaxprobe.probes.trainer import JobState
+from jaxprobe.probes.training.trainer import JobState
 from jaxprobe.system.background import Worker
 
 _FINISHED, _TRAINING = "finished", "training"

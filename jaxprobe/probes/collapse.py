@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxprobe.cache.vectors import Vectors
 from jaxprobe.probes.heads import input_factors
 from jaxprobe.probes.job import Collapse, Job, remembered
 from jaxprobe.probes.ridge import solve
 from jaxprobe.probes.waves import VectorTable
 from jaxprobe.tasks.task import Split
+from jaxprobe.vectors.matrices import Vectors
 
 # The cost grows with the cube of the sample, so only long training can afford the larger one.
 _SAMPLE, _LARGE_SAMPLE, _LARGE_SAMPLE_FROM = 512, 1024, 32768

@@ -15,12 +15,12 @@ import numpy as np
 from jaxtyping import Array, Float, Float32, Float64, Int
 from numpy.typing import ArrayLike
 
-from jaxprobe.cache.vectors import Vectors
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.ridge import Moments, moments_of
 from jaxprobe.system.devices import default_device, precisely
 from jaxprobe.system.hashing import digest
 from jaxprobe.tasks.task import Split
+from jaxprobe.vectors.matrices import Vectors
 
 # Directions with a smaller share of the largest variance hold only float32 rounding.
 _NEGLIGIBLE_VARIANCE = 1e-10

@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from jaxprobe.cache.vectors import Vectors
 from jaxprobe.config.settings import ProbeSettings
 from jaxprobe.probes.trees import check_trees
 from jaxprobe.system.hashing import digest
 from jaxprobe.tasks.task import Split
+from jaxprobe.vectors.matrices import Vectors
 
 Objective = Literal["classes", "numbers", "distances"]
 Fact = TypeVar("Fact")

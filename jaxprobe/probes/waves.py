@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Float32, Int
 
-from jaxprobe.cache.vectors import Vectors
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.job import Job, MinusCentroid
 from jaxprobe.system.devices import next_power_of_two, replicate, shareable_empty
 from jaxprobe.system.memory import default_memory_limit, format_size, memory_in_use, parse_size
+from jaxprobe.vectors.matrices import Vectors
 
 # For the compiler, write buffers and result rows; and for each device's batch.
 _WORKING_MEMORY = 400 * 10**6

@@ -13,7 +13,7 @@ from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
 from jaxprobe.results.folder import Setup
 from jaxprobe.results.views import Table
-from jaxprobe.tasks.source import Description, short_name
+from jaxprobe.tasks.sources.base import Description, short_name
 
 # Each is given if its key is in the name of a run's corpus, labels or task data.
 _DATA_CREDITS = {

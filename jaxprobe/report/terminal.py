@@ -9,11 +9,11 @@ from rich.console import Console
 from rich.text import Text
 
 from jaxprobe.analyses.registry import ANALYSES
-from jaxprobe.data.task_data import ENOUGH_TEST_SENTENCES
+from jaxprobe.data.task_files.examples import ENOUGH_TEST_SENTENCES
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
 from jaxprobe.results.views import COLLAPSED_MARK, Table
-from jaxprobe.tasks.source import Headline
+from jaxprobe.tasks.sources.base import Headline
 
 _MOST_TASKS_LISTED = 40
 _MARKS = {

@@ -12,7 +12,7 @@ import pandas as pd
 from jaxprobe.errors import JaxprobeError, first_line, unknown
 from jaxprobe.results.folder import RunFolder, Setup
 from jaxprobe.results.tables import KEY_COLUMNS, PROBE_COLUMNS, Row, unguarded
-from jaxprobe.tasks.source import listed
+from jaxprobe.tasks.sources.base import listed
 
 # How the report names the pooling of a causal model's first token.
 MEANINGLESS_FIRST = "first (meaningless)"

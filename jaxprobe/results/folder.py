@@ -15,8 +15,8 @@ from jaxprobe.errors import JaxprobeError, first_line, newer_format
 from jaxprobe.results.predictions import Answers, Packed, Predictions
 from jaxprobe.results.tables import KeyedTable, ResultsTable, Row
 from jaxprobe.system.files import atomic_write, remove_partial_files
-from jaxprobe.tasks.registry import SOURCES
-from jaxprobe.tasks.source import Data, Source
+from jaxprobe.tasks.sources.base import Data, Source
+from jaxprobe.tasks.sources.registry import SOURCES
 from jaxprobe.tasks.typology import paper_features, select_features, select_pairs
 
 FORMAT_VERSION = 1

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from jaxprobe.data.task_data import TASK_FILES
+from jaxprobe.data.task_files.examples import TASK_FILES
 from jaxprobe.results.collection import MEANINGLESS_FIRST, Collection
 from jaxprobe.results.published import beside_published
 from jaxprobe.results.views import Curves, Figure, Panel, Table
-from jaxprobe.tasks.registry import SOURCES
-from jaxprobe.tasks.source import Headline
+from jaxprobe.tasks.sources.base import Headline
+from jaxprobe.tasks.sources.registry import SOURCES
 from jaxprobe.tasks.task import ALL
 from jaxprobe.tasks.typology import paper_features
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from jaxprobe.data.text import MAX_LINE_CHARACTERS
+from jaxprobe.data.io.text import MAX_LINE_CHARACTERS
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.files import atomic_write
 from jaxprobe.tasks.task import ALL, Task

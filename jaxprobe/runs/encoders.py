@@ -7,9 +7,7 @@ from typing import Any
 
 import jax
 
-from jaxprobe.analyses.baselines import BASELINE_NAMES
-from jaxprobe.cache.encoding import encoding_budget
-from jaxprobe.cache.location import cache_folder
+from jaxprobe.analyses.general.baselines import BASELINE_NAMES
 from jaxprobe.config.settings import Config, EncoderChoices
 from jaxprobe.encoders.base import HIGH_UNKNOWN_SHARE, Encoder, EncoderOptions, Readout
 from jaxprobe.encoders.loading import open_encoder
@@ -17,7 +15,9 @@ from jaxprobe.encoders.names import EncoderName, parse_encoder_name
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.results.folder import RunFolder
 from jaxprobe.tasks.items import Items
-from jaxprobe.tasks.source import MOST_NAMED, listed
+from jaxprobe.tasks.sources.base import MOST_NAMED, listed
+from jaxprobe.vectors.cache import cache_folder
+from jaxprobe.vectors.texts import encoding_budget
 
 
 @dataclasses.dataclass

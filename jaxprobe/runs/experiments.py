@@ -8,8 +8,8 @@ from jaxprobe.analyses.registry import chosen, offered
 from jaxprobe.config.settings import Columns, Config, HeldOutSettings
 from jaxprobe.errors import JaxprobeError, unknown
 from jaxprobe.results.folder import RunFolder
-from jaxprobe.tasks.registry import SOURCES
-from jaxprobe.tasks.source import Experiment
+from jaxprobe.tasks.sources.base import Experiment
+from jaxprobe.tasks.sources.registry import SOURCES
 
 # Its draws serve all features at once, so it needs fewer than the other test.
 _CONDITIONAL_DRAWS = 1999

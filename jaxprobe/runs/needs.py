@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from jaxprobe.analyses.registry import chosen
-from jaxprobe.cache.location import cache_folder
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.checkpoints import Checkpoints
 from jaxprobe.probes.heads import Head
@@ -16,6 +15,7 @@ from jaxprobe.probes.waves import host_budget, memory_held, plan_waves, vector_b
 from jaxprobe.results.folder import PROBES_FOLDER
 from jaxprobe.runs.plan import Plan
 from jaxprobe.system.memory import format_size
+from jaxprobe.vectors.cache import cache_folder
 
 
 @dataclasses.dataclass(frozen=True)

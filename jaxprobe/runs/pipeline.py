@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from jaxprobe.analyses.registry import chosen
-from jaxprobe.analyses.scoring import over_seeds
-from jaxprobe.cache.location import cache_folder
+from jaxprobe.analyses.statistics.scoring import over_seeds
 from jaxprobe.config.settings import Config
 from jaxprobe.encoders.base import Encoder
-from jaxprobe.encoders.stored_vectors import export_sentences
+from jaxprobe.encoders.given.stored_vectors import export_sentences
 from jaxprobe.results.folder import RunFolder, TableFormat
 from jaxprobe.runs.encoders import encoder_names, open_encoders
 from jaxprobe.runs.experiments import load_experiments
@@ -24,7 +23,8 @@ from jaxprobe.system.hashing import digest
 from jaxprobe.system.hosts import Hosts
 from jaxprobe.system.memory import release_memory
 from jaxprobe.system.progress import recorded_warnings, say
-from jaxprobe.tasks.source import LANGUAGE_NOTES
+from jaxprobe.tasks.sources.base import LANGUAGE_NOTES
+from jaxprobe.vectors.cache import cache_folder
 
 Hook = Callable[[RunFolder], object]
 _LANGUAGE_NOTES = TableFormat(LANGUAGE_NOTES, ("language", "note"), 2)

@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxprobe.analyses import baselines
 from jaxprobe.analyses.base import Analysis, Study, Trial
+from jaxprobe.analyses.general import baselines
 from jaxprobe.analyses.registry import chosen
-from jaxprobe.cache.features import Features
-from jaxprobe.cache.location import cache_folder
 from jaxprobe.config.settings import Config
 from jaxprobe.encoders.base import Encoder
 from jaxprobe.probes.job import Job
@@ -20,7 +18,9 @@ from jaxprobe.results.folder import RunFolder
 from jaxprobe.results.tables import Row
 from jaxprobe.runs.encoders import RunEncoder
 from jaxprobe.tasks.items import Items
-from jaxprobe.tasks.source import Experiment
+from jaxprobe.tasks.sources.base import Experiment
+from jaxprobe.vectors.cache import cache_folder
+from jaxprobe.vectors.store import Features
 
 _MOST_TOKENISED_IN_A_DRY_RUN = 20_000
 

@@ -11,7 +11,7 @@ from jaxprobe.config.loading import changed_keys
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.results.folder import RunFolder, Setup
 from jaxprobe.runs.plan import Plan
-from jaxprobe.tasks.source import Data, Experiment, listed
+from jaxprobe.tasks.sources.base import Data, Experiment, listed
 
 _LIBRARIES = (
     "jax",

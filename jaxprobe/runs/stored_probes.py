@@ -21,7 +21,7 @@ from jaxprobe.results.folder import PROBES_FOLDER, RunFolder, TableFormat
 from jaxprobe.results.predictions import check_key_columns
 from jaxprobe.results.tables import PROBE_COLUMNS
 from jaxprobe.system.files import atomic_write
-from jaxprobe.tasks.source import listed
+from jaxprobe.tasks.sources.base import listed
 
 _INDEX = TableFormat(
     f"{PROBES_FOLDER}/index.csv",

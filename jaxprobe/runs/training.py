@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from jaxprobe.analyses.base import Trial
-from jaxprobe.cache.location import cache_folder
 from jaxprobe.probes.checkpoints import Checkpoints
 from jaxprobe.probes.job import Collapse, Job, Outcome
-from jaxprobe.probes.scheduler import Scheduler
+from jaxprobe.probes.training.scheduler import Scheduler
 from jaxprobe.probes.waves import vector_budget
 from jaxprobe.results.folder import PROBES_FOLDER, RunFolder
 from jaxprobe.results.predictions import Answers, Packed
@@ -25,6 +24,7 @@ from jaxprobe.system.background import Worker
 from jaxprobe.system.files import atomic_write
 from jaxprobe.system.hosts import Hosts
 from jaxprobe.system.progress import progress_bar
+from jaxprobe.vectors.cache import cache_folder
 
 _TRIALS_AWAITING_SCORES = 64
 _LEEWAY = 1.05

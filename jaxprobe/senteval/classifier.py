@@ -14,16 +14,16 @@ from jaxtyping import Float, Int
 from pydantic import Field, NonNegativeInt, PositiveInt
 from sklearn.linear_model import LogisticRegression
 
-from jaxprobe.cache.vectors import ArrayVectors
 from jaxprobe.config.loading import validate
 from jaxprobe.config.settings import ProbeSettings
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.job import Job
 from jaxprobe.probes.metrics import accuracy
-from jaxprobe.probes.scheduler import Scheduler
+from jaxprobe.probes.training.scheduler import Scheduler
 from jaxprobe.probes.waves import vector_budget
 from jaxprobe.system.devices import select_devices
 from jaxprobe.tasks.task import Split
+from jaxprobe.vectors.matrices import ArrayVectors
 
 _DEFAULTS = {"usepytorch": True, "seed": 1111, "batch_size": 128, "nhid": 0, "kfold": 5}
 # PyTorch's default rates. SentEval has none for SGD.

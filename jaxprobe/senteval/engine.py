@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxprobe.data.task_data import SPLITS, FoundTask
+from jaxprobe.data.task_files.examples import SPLITS, FoundTask
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.senteval.classifier import (
     Options,

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import DTypeLike
 
-from jaxprobe.data.task_data import SPLITS, FoundTask, task_name
-from jaxprobe.data.task_files import find_tasks
+from jaxprobe.data.task_files.examples import SPLITS, FoundTask, task_name
+from jaxprobe.data.task_files.finding import find_tasks
 from jaxprobe.errors import JaxprobeError, first_line, unknown
 from jaxprobe.senteval.classifier import EmbeddedTask
 from jaxprobe.system.progress import say

@@ -11,17 +11,16 @@ from jaxtyping import Bool, Int
 
 from jaxprobe.config.loading import changed_keys
 from jaxprobe.config.settings import SAMPLE_CORPUS, Config
-from jaxprobe.data import tatoeba
-from jaxprobe.data.corpus import Corpus
-from jaxprobe.data.corpus_files import read_corpus, read_corpus_files
+from jaxprobe.data.corpora import tatoeba
+from jaxprobe.data.corpora.corpus import Corpus
+from jaxprobe.data.corpora.files import read_corpus, read_corpus_files
 from jaxprobe.data.languages import language_or_glottocode, varieties_of
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.files import chosen_cache_folder
 from jaxprobe.system.hashing import text_digest
 from jaxprobe.tasks.items import Items
-from jaxprobe.tasks.labelling import load_labels, match, values_by_language
-from jaxprobe.tasks.source import (
+from jaxprobe.tasks.sources.base import (
     Data,
     Description,
     Experiment,
@@ -31,6 +30,7 @@ from jaxprobe.tasks.source import (
     sample_outline,
     section_fingerprints,
 )
+from jaxprobe.tasks.sources.labelling import load_labels, match, values_by_language
 from jaxprobe.tasks.task import Fold, Split, Task
 from jaxprobe.tasks.typology import (
     PAIRED_LANGUAGES,

@@ -8,15 +8,14 @@ from typing import Self
 import numpy as np
 
 from jaxprobe.config.settings import Config
-from jaxprobe.data.corpus_files import read_corpus
+from jaxprobe.data.corpora.files import read_corpus
 from jaxprobe.data.languages import select_languages
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.files import chosen_cache_folder
 from jaxprobe.system.hashing import digest, text_digest
 from jaxprobe.tasks.items import Items
-from jaxprobe.tasks.labelling import language_codes
-from jaxprobe.tasks.source import (
+from jaxprobe.tasks.sources.base import (
     Data,
     Description,
     Experiment,
@@ -29,6 +28,7 @@ from jaxprobe.tasks.source import (
     short_name,
     size_range,
 )
+from jaxprobe.tasks.sources.labelling import language_codes
 from jaxprobe.tasks.task import Fold, Scored, Task
 
 

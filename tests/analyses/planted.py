@@ -5,13 +5,13 @@ import pandas as pd
 
 from jaxprobe.analyses.base import Study
 from jaxprobe.analyses.registry import ANALYSES
-from jaxprobe.cache.vectors import ArrayVectors
 from jaxprobe.config.settings import Config, ProbeSettings
 from jaxprobe.encoders.base import Readout
 from jaxprobe.results.tables import Row
 from jaxprobe.tasks.paired import draw_sample, paired_task
-from jaxprobe.tasks.source import Experiment
+from jaxprobe.tasks.sources.base import Experiment
 from jaxprobe.tasks.typology import PAIRED_LANGUAGES, PAIRS, paper_features
+from jaxprobe.vectors.matrices import ArrayVectors
 from tests.support import scheduler
 
 LANGUAGES = [*PAIRED_LANGUAGES, "de"]

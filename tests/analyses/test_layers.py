@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxprobe.analyses import geometry
+from jaxprobe.analyses.typology import geometry
 from jaxprobe.config.settings import GeometrySettings
 from tests.analyses.planted import (
     PAIR_NUMBER,

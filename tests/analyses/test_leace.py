@@ -2,8 +2,8 @@ import numpy as np
 import scipy.linalg
 from sklearn.linear_model import LogisticRegression
 
-from jaxprobe.cache.vectors import ArrayVectors
 from jaxprobe.probes.erasing import ErasedVectors
+from jaxprobe.vectors.matrices import ArrayVectors
 from tests.analyses.planted import analyse, study_of, value_signal, values
 from tests.support import cluster_job
 

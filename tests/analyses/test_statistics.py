@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from jaxprobe.analyses.compare import matching_probes
-from jaxprobe.analyses.intervals import (
+from jaxprobe.analyses.general.compare import matching_probes
+from jaxprobe.analyses.statistics.intervals import (
     difference_interval,
     holm,
     r2_interval,

@@ -6,8 +6,8 @@ import unicodedata
 import numpy as np
 import pytest
 
-from jaxprobe.analyses import partner_swap
-from jaxprobe.analyses.subsets import is_question
+from jaxprobe.analyses.typology import partner_swap
+from jaxprobe.analyses.typology.subsets import is_question
 from jaxprobe.results.tables import Row
 from tests.analyses.planted import (
     PAIR_NUMBER,

@@ -14,7 +14,7 @@ import jaxprobe
 from jaxprobe.benchmark import bench, made_up, process
 from jaxprobe.benchmark.peers.encoders import Model, OpenVino, Transformers
 from jaxprobe.data.sentence import Sentence
-from jaxprobe.encoders.flax_encoder import FlaxEncoder
+from jaxprobe.encoders.flax.encoder import FlaxEncoder
 from tests.support import command, sample_texts
 from tests.tiny_models import save_family
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from jaxprobe.data.task_files import find_tasks
+from jaxprobe.data.task_files.finding import find_tasks
 from tests.support import ROOT, command
 from tests.tasks.building.rules import Source, check_task, read_record
 from tests.tasks.building.treebanks import as_conllu, toy_treebank, write_treebank

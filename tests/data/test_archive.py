@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from jaxprobe import JaxprobeError
-from jaxprobe.data import download
+from jaxprobe.data.io import download
 
 
 def make_zip(folder, members):

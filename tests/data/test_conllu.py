@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxprobe.data.conllu import Tree, read_conllu
+from jaxprobe.data.treebanks.conllu import Tree, read_conllu
 from jaxprobe.errors import JaxprobeError
 from tests.support import SHARED, needs_shared
 

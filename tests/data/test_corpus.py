@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxprobe import JaxprobeError
-from jaxprobe.analyses.subsets import is_question
+from jaxprobe.analyses.typology.subsets import is_question
 from jaxprobe.data import SAMPLE_FOLDER
-from jaxprobe.data.corpus import CorpusBuilder
-from jaxprobe.data.corpus_files import read_corpus
+from jaxprobe.data.corpora.corpus import CorpusBuilder
+from jaxprobe.data.corpora.files import read_corpus
 from jaxprobe.data.languages import language_code
 from jaxprobe.tasks.typology import PAIRED_LANGUAGES
 from tests.support import SHARED, needs_shared

@@ -5,9 +5,9 @@ import pytest
 
 from jaxprobe import JaxprobeError
 from jaxprobe.config.loading import load_config
-from jaxprobe.data.corpus_files import read_corpus_files
+from jaxprobe.data.corpora.files import read_corpus_files
+from jaxprobe.data.corpora.tatoeba import download_sentences
 from jaxprobe.data.languages import language_code
-from jaxprobe.data.tatoeba import download_sentences
 from jaxprobe.runs.experiments import load_experiments
 from jaxprobe.tasks import paired
 

@@ -5,9 +5,11 @@ import zipfile
 import pytest
 
 from jaxprobe import JaxprobeError
-from jaxprobe.data import glottolog, labels, public_corpora
-from jaxprobe.data.corpus_files import read_corpus
-from jaxprobe.data.download import download_table
+from jaxprobe.data.corpora import public as public_corpora
+from jaxprobe.data.corpora.files import read_corpus
+from jaxprobe.data.io.download import download_table
+from jaxprobe.data.labels import features as labels
+from jaxprobe.data.labels import glottolog
 from jaxprobe.system.progress import recorded_warnings
 from tests.support import SHARED, needs_shared
 

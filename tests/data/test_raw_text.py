@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from jaxprobe.data.raw_text import Parser, read_paragraphs
+from jaxprobe.data.treebanks.raw_text import Parser, read_paragraphs
 from jaxprobe.errors import JaxprobeError
 from tests.support import SHARED, command, needs_shared
 from tests.tasks.building.rules import read_record, read_rows

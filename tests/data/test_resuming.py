@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from jaxprobe import JaxprobeError
-from jaxprobe.data.download import download
+from jaxprobe.data.io.download import download
 
 OLD, NEW = (random.Random(seed).randbytes(500_000) for seed in (0, 1))
 PART = 2 * 2**16

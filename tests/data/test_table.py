@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxprobe import JaxprobeError
-from jaxprobe.data.table import read_columns
-from jaxprobe.data.task_formats import read_senteval_file
+from jaxprobe.data.io.table import read_columns
+from jaxprobe.data.task_files.formats import read_senteval_file
 
 COLUMNS = {"text": ("text",), "label": ("label",)}
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
@@ -64,7 +64,7 @@ def test_a_workbook_reads_like_text_and_its_faults_are_refused(tmp_path, monkeyp
     (cut := tmp_path / "cut.xlsx").write_bytes(path.read_bytes()[:500])
     with pytest.raises(JaxprobeError, match=r"cut\.xlsx"):
         list(read_columns(cut, COLUMNS))
-    monkeypatch.setattr("jaxprobe.data.table.MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr("jaxprobe.data.io.table.MAX_UNPACKED_BYTES", 100)
     with pytest.raises(JaxprobeError, match=r"one\.xlsx"):
         list(read_columns(path, COLUMNS))
 

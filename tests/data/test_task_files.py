@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxprobe import JaxprobeError
-from jaxprobe.data.task_data import Example
-from jaxprobe.data.task_files import find_tasks
+from jaxprobe.data.task_files.examples import Example
+from jaxprobe.data.task_files.finding import find_tasks
 
 EXPECTED = {
     "train": [Example('He said " no', "O"), Example("a\u2028b", "I")],

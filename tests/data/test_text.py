@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxprobe import JaxprobeError
-from jaxprobe.data import text
-from jaxprobe.data.text import MAX_LINE_CHARACTERS, read_all_lines, read_lines
+from jaxprobe.data.io import text
+from jaxprobe.data.io.text import MAX_LINE_CHARACTERS, read_all_lines, read_lines
 
 LINES = ['Příliš "žluťoučký', "", "one\u2028line\x85with\x0bodd\rbreaks", "नमस्ते"]
 TEXT = "\n".join(LINES) + "\n"

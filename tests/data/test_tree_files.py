@@ -1,6 +1,6 @@
 import pytest
 
-from jaxprobe.data.tree_files import find_inputs
+from jaxprobe.data.treebanks.files import find_inputs
 from jaxprobe.errors import JaxprobeError
 
 WORD = "# comment\n1\tYes\t_\tX\t_\t_\t0\troot\t_\t_\n"

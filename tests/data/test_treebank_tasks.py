@@ -1,9 +1,9 @@
 import pytest
 
 from jaxprobe import JaxprobeError
-from jaxprobe.data import treebank_tasks
-from jaxprobe.data.task_data import Example
-from jaxprobe.data.treebank_tasks import find_treebank_tasks
+from jaxprobe.data.task_files.examples import Example
+from jaxprobe.data.treebanks import tasks as treebank_tasks
+from jaxprobe.data.treebanks.tasks import find_treebank_tasks
 
 TEXT = "Im Haus."
 GERMAN = """\

@@ -5,7 +5,7 @@ import io
 import tarfile
 
 from jaxprobe.data.languages import three_letter_code
-from jaxprobe.encoders.bridge.elmo_files import _NUMBERS
+from jaxprobe.encoders.torch.elmo_files import _NUMBERS
 from jaxprobe.tasks.typology import PAIRED_LANGUAGES
 from tests.runs import toy_world
 from tests.support import command, sample_texts

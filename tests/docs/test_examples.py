@@ -17,12 +17,13 @@ import pytest
 from absl import flags
 
 import jaxprobe
-from jaxprobe.analyses import registry, users
+from jaxprobe.analyses import registry
+from jaxprobe.analyses.general import users
 from jaxprobe.cli import main
 from jaxprobe.report.writing import views
 from jaxprobe.results.collection import collect
 from jaxprobe.results.views import Figure
-from jaxprobe.tasks.labelled_sources import TABLES
+from jaxprobe.tasks.sources.labelled import TABLES
 from tests.docs import stand_ins
 from tests.docs.test_pages import PAGES, code_blocks, each_page, page
 from tests.support import command

@@ -6,7 +6,7 @@ import pytest
 from absl import flags
 
 import jaxprobe
-from jaxprobe.analyses.baselines import BASELINE_NAMES
+from jaxprobe.analyses.general.baselines import BASELINE_NAMES
 from jaxprobe.analyses.registry import ANALYSES
 from jaxprobe.cli import main
 from jaxprobe.config.loading import bundled_configs, flatten, load_configs

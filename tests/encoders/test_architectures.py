@@ -8,9 +8,9 @@ import pytest
 import transformers
 
 from jaxprobe import load_encoder
-from jaxprobe.encoders import models
-from jaxprobe.encoders.architectures import find_port
-from jaxprobe.encoders.checkpoint import Checkpoint
+from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
+from jaxprobe.encoders.flax import models
+from jaxprobe.encoders.flax.architectures import find_port
 from tests.support import ROOT, sample_texts
 from tests.tiny_models import (
     SIZES,

@@ -13,7 +13,7 @@ import transformers
 from jaxprobe import JaxprobeError, load_encoder
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import Readout
-from jaxprobe.encoders.checkpoint import Checkpoint
+from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
 from tests.support import sample_texts
 from tests.tiny_models import edit_json, our_vectors, reference_vectors, save_bert, worst_error
 
@@ -138,11 +138,11 @@ def test_fingerprint_follows_content_not_path(folder, tiny_bert):
 
 
 def test_a_model_opens_from_memory_until_its_files_change(folder, monkeypatch):
-    monkeypatch.setattr("jaxprobe.encoders.memo._SETTLING_SECONDS", -1)
+    monkeypatch.setattr("jaxprobe.encoders.checkpoints.memo._SETTLING_SECONDS", -1)
     first = load_encoder(folder)
     with monkeypatch.context() as patch:
-        patch.setattr("jaxprobe.encoders.architectures.find_port", None)
-        patch.setattr("jaxprobe.encoders.tokenizer_files.load_tokenizer", None)
+        patch.setattr("jaxprobe.encoders.flax.architectures.find_port", None)
+        patch.setattr("jaxprobe.encoders.tokens.tokenizer_files.load_tokenizer", None)
         again = load_encoder(folder)
         assert (again.fingerprint, again.notices(["en"])) == (first.fingerprint, [])
         assert again.memory_needed() == first.memory_needed()

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from jaxprobe import JaxprobeError
-from jaxprobe.encoders.hub import open_checkpoint
+from jaxprobe.encoders.checkpoints.hub import open_checkpoint
 from jaxprobe.encoders.names import parse_encoder_name
 
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxprobe.encoders.packing import PADDING, pack
-from jaxprobe.encoders.tokenizer import Tokenised
+from jaxprobe.encoders.tokens.packing import PADDING, pack
+from jaxprobe.encoders.tokens.tokenizer import Tokenised
 
 
 def whole(lengths):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxprobe.encoders.base import Readout
-from jaxprobe.encoders.hub import open_checkpoint
+from jaxprobe.encoders.checkpoints.hub import open_checkpoint
 from jaxprobe.encoders.names import parse_encoder_name
 from jaxprobe.errors import JaxprobeError
 from tests.support import sample_texts

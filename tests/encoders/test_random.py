@@ -7,8 +7,8 @@ import transformers
 
 from jaxprobe import load_encoder
 from jaxprobe.encoders.base import Readout
-from jaxprobe.encoders.models import bert_weights
-from jaxprobe.encoders.porting import parameter_shapes
+from jaxprobe.encoders.flax.models import bert_weights
+from jaxprobe.encoders.flax.porting import parameter_shapes
 from tests.support import sample_texts
 from tests.tiny_models import our_vectors, reference_vectors, worst_error
 

@@ -11,11 +11,11 @@ import transformers
 import jaxprobe
 from jaxprobe import JaxprobeError
 from jaxprobe.data.sentence import Sentence
-from jaxprobe.encoders import flax_encoder
-from jaxprobe.encoders.architectures import find_port
 from jaxprobe.encoders.base import EncoderOptions, Readout
-from jaxprobe.encoders.checkpoint import Checkpoint
-from jaxprobe.encoders.hub import open_checkpoint
+from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
+from jaxprobe.encoders.checkpoints.hub import open_checkpoint
+from jaxprobe.encoders.flax import encoder as flax_encoder
+from jaxprobe.encoders.flax.architectures import find_port
 from jaxprobe.encoders.loading import open_transformers
 from jaxprobe.encoders.names import parse_encoder_name
 from tests.support import devices, sample_texts

@@ -8,7 +8,7 @@ import jaxprobe
 from jaxprobe import JaxprobeError, load_encoder
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import Readout
-from jaxprobe.encoders.stored_vectors import StoredVectors, export_sentences
+from jaxprobe.encoders.given.stored_vectors import StoredVectors, export_sentences
 from jaxprobe.system.hashing import digest, file_digest
 from tests.support import command
 from tests.tiny_models import our_vectors

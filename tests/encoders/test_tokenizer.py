@@ -12,10 +12,11 @@ import transformers
 
 from jaxprobe import JaxprobeError
 from jaxprobe.data.sentence import Sentence
-from jaxprobe.encoders import memo, tokenizer_files
 from jaxprobe.encoders.base import Readout
-from jaxprobe.encoders.tokenizer import make_tokenizer
-from jaxprobe.encoders.tokenizer_files import read_tokenizer
+from jaxprobe.encoders.checkpoints import memo
+from jaxprobe.encoders.tokens import tokenizer_files
+from jaxprobe.encoders.tokens.tokenizer import make_tokenizer
+from jaxprobe.encoders.tokens.tokenizer_files import read_tokenizer
 from jaxprobe.system.hashing import file_digest
 from tests.support import sample_texts
 from tests.tiny_models import (

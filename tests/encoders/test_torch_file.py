@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from jaxprobe import JaxprobeError
-from jaxprobe.encoders.torch_file import TorchFile
+from jaxprobe.encoders.checkpoints.torch_file import TorchFile
 
 
 @pytest.fixture(params=["zip", "legacy"])

@@ -12,10 +12,10 @@ import jaxprobe
 from jaxprobe import JaxprobeError
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import EncoderOptions, Readout
-from jaxprobe.encoders.hub import open_checkpoint
+from jaxprobe.encoders.checkpoints.hub import open_checkpoint
 from jaxprobe.encoders.loading import open_transformers
 from jaxprobe.encoders.names import parse_encoder_name
-from jaxprobe.encoders.tokenizer import FastTokenizer
+from jaxprobe.encoders.tokens.tokenizer import FastTokenizer
 from tests.support import command, devices
 from tests.tiny_models import (
     edit_json,

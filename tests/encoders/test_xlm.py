@@ -10,7 +10,7 @@ import jaxprobe
 from jaxprobe import JaxprobeError, load_encoder
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import Readout
-from jaxprobe.encoders.tokenizer import _SEGMENTERS
+from jaxprobe.encoders.tokens.tokenizer import _SEGMENTERS
 from tests.tiny_models import (
     XLM_LANGUAGES,
     edit_json,

@@ -11,9 +11,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from jaxprobe.probes import randomness
 from jaxprobe.probes.heads import Head
 from jaxprobe.probes.job import MinusCentroid
+from jaxprobe.probes.training import randomness
 from jaxprobe.tasks.task import Split
 from tests.support import (
     cluster_job,

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from jaxprobe.probes import randomness
 from jaxprobe.probes.heads import Head
+from jaxprobe.probes.training import randomness
 from tests.support import cluster_job
 
 KEY = np.array([1, 2], np.uint32)

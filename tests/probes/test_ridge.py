@@ -6,8 +6,8 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from jaxprobe import JaxprobeError
-from jaxprobe.cache.vectors import ArrayVectors
 from jaxprobe.probes.erasing import ErasedVectors, Eraser
+from jaxprobe.vectors.matrices import ArrayVectors
 from tests.support import cluster_job, number_job, scheduler, with_vectors
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from jaxprobe import JaxprobeError
-from jaxprobe.cache.vectors import ArrayVectors
 from jaxprobe.probes import snapshots
 from jaxprobe.probes.checkpoints import Checkpoints
-from jaxprobe.probes.slots import Slots
+from jaxprobe.probes.training.slots import Slots
 from jaxprobe.probes.waves import VectorTable, plan_waves
 from jaxprobe.system.devices import mesh_of
 from jaxprobe.tasks.task import Split
+from jaxprobe.vectors.matrices import ArrayVectors
 from tests.support import cluster_job, scheduler, slots_holding, with_settings
 
 JOBS = [

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import pytest
 
-from jaxprobe.probes import scheduler as scheduling
 from jaxprobe.probes.checkpoints import Checkpoints
-from jaxprobe.probes.slots import Slots
+from jaxprobe.probes.training import scheduler as scheduling
+from jaxprobe.probes.training.slots import Slots
 from jaxprobe.system.devices import tuning_for
 from jaxprobe.tasks.task import Split
 from tests.support import cluster_job, scheduler, with_settings

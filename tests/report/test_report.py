@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import jaxprobe
-from jaxprobe.analyses.probe import training_runs
+from jaxprobe.analyses.general.probe import training_runs
 from jaxprobe.analyses.registry import offered
 from jaxprobe.data import SAMPLE_FOLDER
 from jaxprobe.report import charts, methods, writing

@@ -1,5 +1,5 @@
 import jaxprobe
-from jaxprobe.analyses.verdicts import figures, views
+from jaxprobe.analyses.held_out import figures, views
 from jaxprobe.report import style
 from jaxprobe.report.charts import draw
 from jaxprobe.results.collection import Choice, collect

@@ -6,9 +6,9 @@ import signal
 import sys
 from pathlib import Path
 
-from jaxprobe.cache.shards import ShardFolder
 from jaxprobe.cli.main import main
-from jaxprobe.probes.scheduler import Slots
+from jaxprobe.probes.training.scheduler import Slots
+from jaxprobe.vectors.shards import ShardFolder
 
 # A method, and which of its calls to stop at.
 STAGES = {

@@ -14,11 +14,11 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxprobe
 from jaxprobe import JaxprobeError
-from jaxprobe.analyses import users
+from jaxprobe.analyses.general import users
 from jaxprobe.report import writing
 from jaxprobe.report.terminal import print_summary
 from jaxprobe.results.collection import collect
-from jaxprobe.tasks.labelled_sources import TABLES
+from jaxprobe.tasks.sources.labelled import TABLES
 from tests.support import command
 
 LANGUAGES = ["de", "en", "fi"]

@@ -9,8 +9,8 @@ import scipy.sparse.csgraph
 import scipy.stats
 
 import jaxprobe
-from jaxprobe.analyses.baselines import lookups
-from jaxprobe.analyses.scoring import score_answers
+from jaxprobe.analyses.general.baselines import lookups
+from jaxprobe.analyses.statistics.scoring import score_answers
 from jaxprobe.config.loading import load_configs
 from jaxprobe.results.predictions import Answers
 from jaxprobe.results.tables import Row

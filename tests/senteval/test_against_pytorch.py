@@ -11,9 +11,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from jaxprobe import senteval
-from jaxprobe.probes import randomness
 from jaxprobe.probes.heads import Head
-from jaxprobe.probes.scheduler import Scheduler
+from jaxprobe.probes.training import randomness
+from jaxprobe.probes.training.scheduler import Scheduler
 from jaxprobe.senteval.classifier import Classifier
 from tests.senteval.planted import Planted
 

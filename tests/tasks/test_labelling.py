@@ -2,11 +2,11 @@ import openpyxl
 import pytest
 
 from jaxprobe import JaxprobeError
-from jaxprobe.data.corpus_files import read_corpus
-from jaxprobe.tasks import labelling
+from jaxprobe.data.corpora.files import read_corpus
 from jaxprobe.tasks.held_out.atlas import Atlas, Language
 from jaxprobe.tasks.held_out.sentences import draw_halves
-from jaxprobe.tasks.labelling import language_codes, load_labels, match, values_by_language
+from jaxprobe.tasks.sources import labelling
+from jaxprobe.tasks.sources.labelling import language_codes, load_labels, match, values_by_language
 
 # WALS's ids look like ISO codes, and are not.
 WALS = """ID,Name,Glottocode,ISO639P3code,Family,Genus

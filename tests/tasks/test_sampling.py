@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxprobe import JaxprobeError
-from jaxprobe.data.corpus import CorpusBuilder
-from jaxprobe.data.corpus_files import read_corpus
+from jaxprobe.data.corpora.corpus import CorpusBuilder
+from jaxprobe.data.corpora.files import read_corpus
 from jaxprobe.data.languages import language_code
 from jaxprobe.tasks.paired import draw_sample, remove_translations
 from jaxprobe.tasks.typology import PAIRED_LANGUAGES, PAIRS

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxprobe import JaxprobeError
-from jaxprobe.data.task_data import Example, TaskData
-from jaxprobe.tasks.sentence_sampling import (
+from jaxprobe.data.task_files.examples import Example, TaskData
+from jaxprobe.tasks.sources.splitting import (
     complete_splits,
     cross_validation_folds,
     draw,

@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from jaxprobe import JaxprobeError
-from jaxprobe.analyses.baselines import lookups
+from jaxprobe.analyses.general.baselines import lookups
 from jaxprobe.probes.metrics import macro_f1
 from jaxprobe.tasks.paired import draw_sample, paired_task
 from jaxprobe.tasks.typology import PAIRED_LANGUAGES, paper_features, select_features, select_pairs

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxprobe.data.corpus import Corpus
-from jaxprobe.data.task_data import Example, TaskData
+from jaxprobe.data.corpora.corpus import Corpus
+from jaxprobe.data.task_files.examples import Example, TaskData
 from jaxprobe.data.tfds import stored
 from jaxprobe.data.tfds.reading import import_tfds, local_path
 from jaxprobe.errors import JaxprobeError

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxprobe.data.corpus_files import read_corpus
-from jaxprobe.data.task_data import FoundTask
-from jaxprobe.data.task_files import find_tasks
+from jaxprobe.data.corpora.files import read_corpus
+from jaxprobe.data.task_files.examples import FoundTask
+from jaxprobe.data.task_files.finding import find_tasks
 from jaxprobe.data.tfds import builders
 from jaxprobe.data.tfds.reading import Dataset, import_tfds, may_hold_datasets
 from jaxprobe.errors import JaxprobeError

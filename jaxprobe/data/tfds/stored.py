@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxprobe.data.corpus import Corpus, narrowed
-from jaxprobe.data.task_data import FoundTask, TaskData
+from jaxprobe.data.corpora.corpus import Corpus, narrowed
+from jaxprobe.data.task_files.examples import FoundTask, TaskData
 from jaxprobe.data.tfds.reading import Dataset, find_datasets, only_dataset
 from jaxprobe.errors import JaxprobeError, newer_format
 

@@ -6,9 +6,9 @@ Left as a family of its own, Haitian would be tested by a probe that had trained
 import dataclasses
 from collections.abc import Iterable, Mapping
 
-from jaxprobe.data.labels import Variety
+from jaxprobe.data.labels.features import Variety
+from jaxprobe.data.labels.matching import Match
 from jaxprobe.data.languages import standard_form
-from jaxprobe.data.matching import Match
 
 # Where most of each creole's words come from.
 _LEXIFIERS = {

@@ -12,7 +12,7 @@ from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxprobe.data.corpus import Corpus, components, hashes
+from jaxprobe.data.corpora.corpus import Corpus, components, hashes
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.system.hashing import digest, text_digest
 

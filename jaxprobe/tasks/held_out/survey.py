@@ -6,17 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxprobe.config.settings import HeldOutSettings
-from jaxprobe.data.corpus import Corpus
-from jaxprobe.data.labels import Labels
+from jaxprobe.data.corpora.corpus import Corpus
+from jaxprobe.data.labels.features import Labels
+from jaxprobe.data.labels.matching import Match, Matching
 from jaxprobe.data.languages import base_language, main_script
-from jaxprobe.data.matching import Match, Matching
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.hashing import digest
 from jaxprobe.tasks.held_out.atlas import Atlas, Language
 from jaxprobe.tasks.held_out.creoles import place_creoles
 from jaxprobe.tasks.held_out.sentences import HalvedSample, draw_halves
-from jaxprobe.tasks.labelling import values_by_language
-from jaxprobe.tasks.source import LANGUAGE_NOTES, MOST_NAMED, listed
+from jaxprobe.tasks.sources.base import LANGUAGE_NOTES, MOST_NAMED, listed
+from jaxprobe.tasks.sources.labelling import values_by_language
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 
 from jaxprobe.config.loading import changed_keys
 from jaxprobe.config.settings import Config
-from jaxprobe.data.corpus_files import read_corpus
+from jaxprobe.data.corpora.files import read_corpus
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.files import chosen_cache_folder
@@ -19,8 +19,7 @@ from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
 from jaxprobe.tasks.held_out.sentences import HALVES, HalvedSample
 from jaxprobe.tasks.held_out.survey import make_survey
 from jaxprobe.tasks.items import Items
-from jaxprobe.tasks.labelling import language_codes, load_labels, match, select_features
-from jaxprobe.tasks.source import (
+from jaxprobe.tasks.sources.base import (
     Data,
     Description,
     Experiment,
@@ -30,6 +29,7 @@ from jaxprobe.tasks.source import (
     corpus_path,
     sample_outline,
 )
+from jaxprobe.tasks.sources.labelling import language_codes, load_labels, match, select_features
 from jaxprobe.tasks.task import Fold, Scored, Split, Task
 from jaxprobe.tasks.typology import PAPER
 

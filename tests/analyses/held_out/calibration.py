@@ -12,11 +12,11 @@ import os
 import numpy as np
 import threadpoolctl
 
-from jaxprobe.analyses.intervals import balanced_accuracy, resamples
-from jaxprobe.analyses.verdicts import conditional
-from jaxprobe.analyses.verdicts.judging import obstacles, weigh
+from jaxprobe.analyses.held_out import conditional
+from jaxprobe.analyses.held_out.judging import obstacles, weigh
+from jaxprobe.analyses.held_out.ridge import votes
+from jaxprobe.analyses.statistics.intervals import balanced_accuracy, resamples
 from jaxprobe.config.loading import load_configs
-from jaxprobe.probes.held_out_ridge import votes
 from jaxprobe.runs.experiments import load_experiments
 from jaxprobe.tasks.held_out.features import Level
 from tests.analyses.held_out import histories, worlds

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from jaxprobe.analyses.verdicts import judging
+from jaxprobe.analyses.held_out import judging
 from jaxprobe.config.settings import HeldOutSettings
 from jaxprobe.tasks.held_out.atlas import Atlas, Language
 from jaxprobe.tasks.held_out.features import Level

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import scipy
 
-from jaxprobe.analyses.verdicts import conditional
-from jaxprobe.analyses.verdicts.confounds import confound_covariance
+from jaxprobe.analyses.held_out import conditional
+from jaxprobe.analyses.held_out.confounds import confound_covariance
+from jaxprobe.analyses.held_out.ridge import Sweep
 from jaxprobe.config.settings import HeldOutSettings
-from jaxprobe.probes.held_out_ridge import Sweep
 from jaxprobe.tasks.held_out.atlas import Atlas, Language
 from jaxprobe.tasks.held_out.features import Level
 from tests.analyses.held_out import worlds

@@ -4,14 +4,14 @@ import sklearn.metrics
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
-from jaxprobe.analyses import baselines as controls
-from jaxprobe.analyses.intervals import balanced_accuracy
-from jaxprobe.analyses.scoring import vote_hits
-from jaxprobe.analyses.verdicts.redrawing import Inheritance
-from jaxprobe.cache.vectors import ArrayVectors
-from jaxprobe.probes import held_out_ridge
+from jaxprobe.analyses.general import baselines as controls
+from jaxprobe.analyses.held_out import ridge as held_out_ridge
+from jaxprobe.analyses.held_out.redrawing import Inheritance
+from jaxprobe.analyses.statistics.intervals import balanced_accuracy
+from jaxprobe.analyses.statistics.scoring import vote_hits
 from jaxprobe.tasks.held_out.atlas import Atlas, Language
 from jaxprobe.tasks.held_out.features import HeldOutFeature, make_task, same_tasks
+from jaxprobe.vectors.matrices import ArrayVectors
 
 GROUPS = np.array([0, 0, 0, 0, 1, 1, 2, 3, 3, 4, 5, 5])
 LABELS = np.array([0, 1, 2, 0, 1, 0, 2, 0, 1, 2, 0, 0])

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from jaxprobe.cache.vectors import ArrayVectors
-from jaxprobe.probes.held_out_ridge import sweep
+from jaxprobe.analyses.held_out.ridge import sweep
+from jaxprobe.vectors.matrices import ArrayVectors
 
 WIDTH, SENTENCES, LAYERS = 32, 8, 3
 

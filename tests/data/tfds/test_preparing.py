@@ -10,8 +10,8 @@ import pytest
 import jaxprobe
 from jaxprobe import JaxprobeError
 from jaxprobe.data import SAMPLE_FOLDER
-from jaxprobe.data.corpus_files import read_corpus
-from jaxprobe.data.task_files import find_tasks
+from jaxprobe.data.corpora.files import read_corpus
+from jaxprobe.data.task_files.finding import find_tasks
 from jaxprobe.data.tfds import builders
 from jaxprobe.data.tfds.preparing import prepare_corpus, prepare_tasks
 from jaxprobe.data.tfds.reading import import_tfds, read_records

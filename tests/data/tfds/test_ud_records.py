@@ -2,9 +2,9 @@ import collections
 
 import pytest
 
-from jaxprobe.data import tree_files
-from jaxprobe.data.conllu import read_conllu
 from jaxprobe.data.tfds.reading import import_tfds
+from jaxprobe.data.treebanks import files as tree_files
+from jaxprobe.data.treebanks.conllu import read_conllu
 from jaxprobe.errors import JaxprobeError
 from tests.support import command
 from tests.tasks.building.treebanks import as_conllu, toy_treebank
@@ -29,7 +29,7 @@ def treebank(tmp_path_factory):
     from tensorflow_datasets.core.dataset_builders.conll import conllu_dataset_builder_utils as ud
 
     class Treebanks(tfds.dataset_builders.ConllUDatasetBuilder, skip_registration=True):
-        __module__ = "jaxprobe.data.tree_files"  # TFDS wants a module that it can import
+        __module__ = "jaxprobe.data.treebanks.files"  # TFDS wants a module that it can import
         VERSION = tfds.core.Version("1.0.2")
         BUILDER_CONFIGS = (
             ud.get_universal_morphology_config("eo_toy", ud.UNIVERSAL_DEPENDENCIES_FEATURES),

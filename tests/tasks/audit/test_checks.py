@@ -6,8 +6,8 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.naive_bayes import CategoricalNB
 
-from jaxprobe.data.task_data import Example, TaskData
-from jaxprobe.tasks.audit import _lookup_score, audit_task
+from jaxprobe.building.audit import _lookup_score, audit_task
+from jaxprobe.data.task_files.examples import Example, TaskData
 
 WORDS = [f"word{number}" for number in range(30)]
 

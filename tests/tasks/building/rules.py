@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 
-from jaxprobe.data.task_data import TASK_FILES
+from jaxprobe.data.task_files.examples import TASK_FILES
 
 _SAME_TO_A_READER = str.maketrans("‘’`“”–—", "'''\"\"--", " ")
 

@@ -3,10 +3,9 @@ import random
 
 import pytest
 
-from jaxprobe.data.conllu import Tree
-from jaxprobe.tasks.building import properties, store, word_order
-from jaxprobe.tasks.building.builder import Build, build_tasks, with_same_sizes
-from jaxprobe.tasks.building.matching import (
+from jaxprobe.building import properties, store, word_order
+from jaxprobe.building.builder import Build, build_tasks, with_same_sizes
+from jaxprobe.building.matching import (
     BuiltTask,
     Candidate,
     Request,
@@ -15,6 +14,7 @@ from jaxprobe.tasks.building.matching import (
     disjoint_splits,
     spread,
 )
+from jaxprobe.data.treebanks.conllu import Tree
 from tests.tasks.building.treebanks import sentence, toy_treebank
 
 

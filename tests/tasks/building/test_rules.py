@@ -6,7 +6,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from jaxprobe.data.task_data import TASK_FILES
+from jaxprobe.data.task_files.examples import TASK_FILES
 from tests.support import SHARED, command, needs_shared
 from tests.tasks.building.rules import Source, check_task, read_record, read_rows, root_of
 from tests.tasks.building.treebanks import read_treebanks, toy_treebank, write_treebank

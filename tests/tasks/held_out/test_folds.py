@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxprobe.config.settings import HeldOutSettings
-from jaxprobe.data.corpus import CorpusBuilder
+from jaxprobe.data.corpora.corpus import CorpusBuilder
 from jaxprobe.tasks.held_out.atlas import Atlas, Language
 from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
 from jaxprobe.tasks.held_out.sentences import draw_halves

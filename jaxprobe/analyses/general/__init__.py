@@ -1,0 +1,1 @@
+"""Analyses for any labelled task."""

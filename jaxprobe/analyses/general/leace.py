@@ -1,0 +1,156 @@
+"""Probes on vectors from which LEACE has erased a concept (Belrose et al. 2023).
+
+`leace` erases each task's own labels. `erase` erases the concept that the config's `erase` names,
+which is `language` or another task, and so asks whether a task can do without it.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from jaxprobe.analyses.base import (
+    Analysis,
+    Study,
+    Trial,
+)
+from jaxprobe.analyses.statistics.scoring import (
+    main_score,
+)
+from jaxprobe.encoders.base import Readout
+from jaxprobe.errors import JaxprobeError, unknown
+from jaxprobe.probes.erasing import ErasedVectors
+from jaxprobe.probes.job import Outcome
+from jaxprobe.results import scores as arrange
+from jaxprobe.results.collection import Collection
+from jaxprobe.results.tables import Row
+from jaxprobe.results.views import (
+    View,
+)
+from jaxprobe.tasks.labelled import LabelledTask
+from jaxprobe.tasks.task import Split
+
+
+def plan_leace(study: Study[Any]) -> Iterator[Trial[Any]]:
+    # Heads and seeds share a fold's eraser.
+    erased = functools.cache(ErasedVectors)
+    for task in study.tasks:
+        for trial in study.trials("leace", task):
+            erasers = [erased(*job.vectors, job.train, job.classes) for job in trial.jobs]
+            jobs = [
+                dataclasses.replace(job, vectors=(vectors,))
+                for job, vectors in zip(trial.jobs, erasers, strict=True)
+            ]
+            yield trial._replace(jobs=jobs, is_loadable=True, erasers=erasers)
+            yield trial._replace(score=_score_before, suffix="_before")
+
+
+def plan_erase(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
+    concept = study.config.erase
+    labelled, classes = _concept(study, concept)
+    texts = pd.Series([study.items.sentences[row].text for row in labelled.rows], dtype=object)
+
+    @functools.cache
+    def erased(kept: bytes) -> Study[LabelledTask]:
+        places = np.frombuffer(kept, bool)
+        fitted_on = Split(labelled.rows[places], labelled.labels[places])
+        if not len(fitted_on):
+            raise JaxprobeError(
+                f"Every training sentence of {concept} is another task's test sentence."
+            )
+        vectors = {
+            key: ErasedVectors(own, fitted_on, classes) for key, own in study.vectors.items()
+        }
+        return dataclasses.replace(study, vectors=vectors, selections={})
+
+    for task in (task for task in study.tasks if task.name != concept):
+        # An eraser never sees the sentences that its probe is tested on.
+        tested = ({task.items.sentences[row].text for row in fold.test.rows} for fold in task.folds)
+        by_fold = [erased((~texts.isin(own)).to_numpy().tobytes()) for own in tested]
+        for trial in study.trials("erase", task):
+            readout = Readout.parse(trial.key.layer, trial.key.pooling)
+            jobs = [
+                dataclasses.replace(job, vectors=(own.vectors_of(task)[readout],))
+                for job, own in zip(trial.jobs, by_fold, strict=True)
+            ]
+            erasers = [cast(ErasedVectors, own.vectors[readout]) for own in by_fold]
+            yield trial._replace(jobs=jobs, is_loadable=task.partners is None, erasers=erasers)
+            yield trial._replace(score=_score_before, suffix="_before")
+
+
+def _concept(study: Study[LabelledTask], concept: str) -> tuple[Split, int]:
+    """Training rows of the study's items, labelled by the concept; and its number of classes."""
+    known = [task for task in study.tasks if task.trainable and not task.partners]
+    tasks = [
+        task
+        for task in known
+        if concept == "language" or (task.name == concept and task.objective != "distances")
+    ]
+    if not tasks:
+        raise unknown(
+            "concept to erase", concept, dict.fromkeys(["language", *(task.name for task in known)])
+        )
+    rows, values = [], []
+    for task in tasks:
+        train = task.folds[0].train
+        rows.append(study.rows_of(task.items)[train.rows])
+        values.append(
+            np.full(len(train), task.language)
+            if concept == "language"
+            else task.values_of(train.labels)
+        )
+    labels = np.concatenate(values)
+    if labels.dtype.kind == "f":
+        return Split(np.concatenate(rows), labels), 1
+    classes, numbers = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise JaxprobeError("Erasing language needs training rows in two or more languages.")
+    return Split(np.concatenate(rows), numbers), len(classes)
+
+
+def _score_before(trial: Trial[Any], outcomes: Sequence[Outcome]) -> Iterator[Row]:
+    row = main_score(trial.answers(outcomes))
+    yield row._replace(metric=f"{row.metric}_before", low=None, high=None)
+
+
+def _show(analysis: str, subject: str, runs: Collection) -> Iterator[View]:
+    yield from arrange.task_tables(runs, analysis, f"vectors after {subject}")
+    rows = runs.results[runs.results.analysis == analysis]
+    for headline, after in arrange.headline_scores(rows, analysis):
+        before = rows[rows.metric == f"{headline.metric}_before"].merge(
+            after[["suite", "condition"]].drop_duplicates()
+        )
+        before = arrange.with_series(before)
+        both = pd.concat(
+            [
+                before.assign(series=before.series + ", before"),
+                after.assign(series=after.series + ", after"),
+            ]
+        )
+        name = arrange.metric_name(headline.metric)
+        yield from arrange.layer_curves(
+            runs,
+            f"{headline.name} {analysis} by layer",
+            f"{name} before and after {subject},",
+            both,
+            name,
+        )
+
+
+LEACE = Analysis(
+    plan=plan_leace,
+    show=functools.partial(_show, "leace", "LEACE"),
+    method="Labels were erased with LEACE (Belrose et al. 2023).",
+    objectives=("classes", "numbers"),
+)
+ERASE = Analysis(
+    plan=plan_erase,
+    show=functools.partial(_show, "erase", "erasing another concept"),
+    method=lambda config: f"We erased {config.erase} with LEACE (Belrose et al. 2023).",
+    takes=LabelledTask,
+    # The eraser is fitted on the tasks and languages of the run.
+    fixed_keys=("erase", "tasks", "languages"),
+)

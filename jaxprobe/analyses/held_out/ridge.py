@@ -1,0 +1,229 @@
+"""Ridge probes for every feature and fold, in closed form.
+
+All of a language's sentences have one label, so a ridge fit depends on them only through the
+language's mean and the scatter about it. A held-out language's mean score is then a fixed linear
+map of the training languages' labels, which makes thousands of redrawn labellings affordable.
+
+The scatter within languages and the penalty come from all of a fold's training languages, with a
+value for the feature or not. So one factorisation per fold serves every feature.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxprobe.errors import JaxprobeError
+from jaxprobe.probes.ridge import padded_blocks, solve
+from jaxprobe.system.devices import one_blas_thread, precisely
+from jaxprobe.tasks.held_out.features import HeldOutFeature
+from jaxprobe.tasks.held_out.sentences import HALVES
+from jaxprobe.vectors.matrices import Vectors
+
+# Sets of languages are padded to these sizes, so that few shapes are compiled.
+_SIZE_MULTIPLE, _FEW_HELD = 32, 8
+_ROUNDING = 1e-5
+
+# By half, then by language.
+Rows = Sequence[Sequence[Int[np.ndarray, "row"]]]
+
+
+class Sweep(NamedTuple):
+    """All that later steps need of one layer."""
+
+    # For each task, the matrix that takes its languages' targets to their held-out scores. An
+    # entry is zero where the two languages are of one group.
+    maps: list[Float[np.ndarray, "voter voter"]]
+    # Inner products of the languages' mean vectors, in the probes' metric, with a trace of 1.
+    similarity: Float[np.ndarray, "language language"]
+
+
+class _Kernels(NamedTuple):
+    """Inner products of language means, under one fold's penalised scatter."""
+
+    # The training half with itself, and the scored half with the training half.
+    train: Float[Array, "half language language"]
+    test: Float[Array, "half language language"]
+
+
+def sweep(
+    vectors: Vectors,
+    rows: Rows,
+    groups: Int[np.ndarray, "language"],
+    tasks: Sequence[HeldOutFeature],
+    penalty: float,
+    device: jax.Device | None = None,
+    standardise: bool = False,
+) -> Sweep:
+    """`penalty` is a share of the training vectors' mean variance, after any standardising."""
+    language_sets = {task.languages.tobytes(): task.languages for task in tasks}
+    maps = {key: np.zeros((len(voters),) * 2, np.float32) for key, voters in language_sets.items()}
+    similarity = np.zeros((len(groups), len(groups)))
+    with precisely(device):
+        for group, kernels in _fold_kernels(vectors, rows, groups, penalty, standardise):
+            similarity += np.asarray(kernels.train).sum(0)
+            with one_blas_thread():
+                solved = []
+                for key, voters in language_sets.items():
+                    if (held := groups[voters] == group).any():
+                        solved.append((maps[key], held, _solve_fold(kernels, voters, held)))
+                for map_, held, found in solved:
+                    map_[np.ix_(held, ~held)] = np.asarray(found)[: held.sum(), : (~held).sum()]
+    if not np.isfinite(similarity).all():
+        raise JaxprobeError("Ridge has no solution for these vectors. Raise ridge_penalty.")
+    similarity /= similarity.trace() or 1
+    return Sweep([maps[task.languages.tobytes()] for task in tasks], similarity)
+
+
+def class_scores(
+    maps: Float[np.ndarray, "layer voter voter"],
+    members: Float[np.ndarray, "draw class voter"],
+    groups: Int[np.ndarray, "voter"],
+) -> Float[np.ndarray, "layer draw class voter"]:
+    """Targets are one-hot labels over the size of the class among the fold's training languages."""
+    flat = members.reshape(-1, len(groups))
+    sizes = flat @ (groups[:, None] != groups).astype(flat.dtype)
+    return (flat @ maps.mT / np.maximum(sizes, 1)).reshape(len(maps), *members.shape)
+
+
+def one_hot(
+    labels: Int[np.ndarray, "draw voter"], classes: int
+) -> Float[np.ndarray, "draw class voter"]:
+    return (labels[:, None] == np.arange(classes)[:, None]).astype(np.float32)
+
+
+def votes(
+    maps: Float[np.ndarray, "layer voter voter"],
+    task: HeldOutFeature,
+    groups: Int[np.ndarray, "language"],
+) -> Int[np.ndarray, "layer voter"]:
+    """Each language's one vote: the class with the highest mean score over its sentences."""
+    members = one_hot(task.labels[None], task.classes)
+    return class_scores(maps, members, groups[task.languages])[:, 0].argmax(1)
+
+
+def _solve_fold(
+    kernels: _Kernels, voters: Int[np.ndarray, "voter"], held: Bool[np.ndarray, "voter"]
+) -> Float[Array, "test train"]:
+    size = len(voters) + -len(voters) % _SIZE_MULTIPLE
+    test = _padded(voters[held], _FEW_HELD if held.sum() <= _FEW_HELD else size)
+    return dual_map(kernels, _padded(voters[~held], size), test)
+
+
+def _padded(languages: Int[np.ndarray, "language"], size: int) -> Int[np.ndarray, "size"]:
+    padded = np.full(size, -1, np.int32)
+    padded[: len(languages)] = languages
+    return padded
+
+
+@jax.jit
+def dual_map(
+    kernels: _Kernels, train: Int[Array, "train"], test: Int[Array, "test"]
+) -> Float[Array, "test train"]:
+    """Ridge in its dual form, on vectors centred at the training languages' mean. -1 is padding."""
+    real = train >= 0
+    count = real.sum()
+
+    def solve_half(gram: Array, cross: Array) -> Array:
+        gram, cross = gram[train][:, train] * real, cross[test][:, train] * real
+        centre = gram.sum(0, where=real[:, None]) / count
+        gram, cross = (
+            (part - part.sum(1, keepdims=True) / count) * real
+            for part in (gram - centre, cross - centre)
+        )
+        return solve(gram * real[:, None], cross.T, count).T
+
+    return jax.vmap(solve_half)(*kernels).mean(0)
+
+
+def _fold_kernels(
+    vectors: Vectors,
+    rows: Rows,
+    groups: Int[np.ndarray, "language"],
+    penalty: float,
+    standardise: bool,
+) -> Iterator[tuple[int, _Kernels]]:
+    means = np.array([[vectors.read(own).mean(0, np.float64) for own in half] for half in rows])
+    # Centring changes no score, and keeps rounding small.
+    centred, origins = jax.device_put((means - means.mean((0, 1)), list(means)))
+
+    def scatters(languages: Int[np.ndarray, "language"]) -> list[Array]:
+        return [_scatter(vectors, rows[half], origins[half], languages) for half in HALVES]
+
+    # Below this, a dimension's variance is float32's rounding, and standardising ignores it.
+    least = np.square(np.finfo(np.float32).eps * np.abs(means).max((0, 1))) if standardise else None
+    totals = scatters(np.arange(len(groups)))
+    for group in np.unique(groups):
+        held = groups == group
+        held_scatters = scatters(np.flatnonzero(held))
+        yield group, kernels_without(held, totals, held_scatters, centred, penalty, least)
+
+
+@jax.jit
+def kernels_without(
+    held: Bool[Array, "language"],
+    totals: list[Float[Array, "width width"]],
+    held_scatters: list[Float[Array, "width width"]],
+    means: Float[Array, "half language width"],
+    penalty: float,
+    least_variances: Float[Array, "width"] | None = None,
+) -> _Kernels:
+    """One fold's kernels, from each half's scatter in all languages and in those held out.
+
+    With `least_variances`, each dimension is first scaled by the fold's training languages.
+    """
+    train, test = [], []
+    for half in HALVES:
+        scatter = (totals[half] - held_scatters[half]) / (~held).sum()
+        variances, own = scatter.diagonal() + means[half].var(0, where=~held[:, None]), means
+        if least_variances is not None:
+            # Taking the held-out languages' scatter from the total leaves rounding as well.
+            rounding = _ROUNDING * totals[half].diagonal() / (~held).sum()
+            varies = variances > jnp.maximum(least_variances, rounding)
+            factors = jnp.where(varies, jax.lax.rsqrt(jnp.where(varies, variances, 1)), 0)
+            scatter, own = scatter * jnp.outer(factors, factors), means * factors
+            variances = varies.astype(variances.dtype)
+        variance = variances.mean()
+        # Vectors that are all alike have no variance, and score zero whatever the penalty.
+        solved = solve(scatter, own[half].T, jnp.where(variance > 0, penalty * variance, 1))
+        train.append(own[half] @ solved)
+        test.append(own[1 - half] @ solved)
+    return _Kernels(jnp.stack(train), jnp.stack(test))
+
+
+def _scatter(
+    vectors: Vectors,
+    rows: Sequence[Int[np.ndarray, "row"]],
+    means: Float[Array, "all width"],
+    languages: Int[np.ndarray, "language"],
+) -> Float[Array, "width width"]:
+    """The sum of these languages' covariance matrices."""
+    sizes = np.array([len(rows[language]) for language in languages])
+    joined, owners = (
+        np.concatenate([rows[language] for language in languages]),
+        languages.repeat(sizes),
+    )
+    total = None
+    for places, shares in padded_blocks((1 / sizes).repeat(sizes)):
+        block = vectors.read(joined[places])
+        # Waiting keeps the queue from holding every block.
+        total = add_scatter(jax.block_until_ready(total), block, means, owners[places], shares)
+    assert total is not None
+    return total
+
+
+@functools.partial(jax.jit, donate_argnames="total")
+def add_scatter(
+    total: Float[Array, "width width"] | None,
+    vectors: Float[Array, "item width"],
+    means: Float[Array, "language width"],
+    owners: Int[Array, "item"],
+    shares: Float[Array, "item"],
+) -> Float[Array, "width width"]:
+    offsets = vectors - means[owners]
+    scatter = (offsets * shares[:, None]).T @ offsets
+    return scatter if total is None else total + scatter

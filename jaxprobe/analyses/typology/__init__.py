@@ -1,0 +1,1 @@
+"""The analyses of Choenni & Shutova 2022."""

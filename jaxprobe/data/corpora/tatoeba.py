@@ -1,0 +1,130 @@
+"""Tatoeba's files: its exports, and lists of sentence pairs. Credit: https://tatoeba.org."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from jaxprobe.data.corpora.corpus import CorpusBuilder, hashes
+from jaxprobe.data.io.download import download
+from jaxprobe.data.io.text import Block, fault_at, read_blocks
+from jaxprobe.data.languages import base_language, is_glottocode, three_letter_code, variety_code
+from jaxprobe.errors import JaxprobeError
+
+# Tatoeba files these macrolanguages under their standard member, and Filipino as Tagalog.
+_FILED_UNDER = {
+    **{"zh": "cmn", "fa": "pes", "sw": "swh", "lv": "lvs", "ms": "zsm"},
+    **{"no": "nob", "ne": "npi", "ku": "kmr", "fil": "tgl"},
+}
+_ID = "[0-9]{1,18}"
+_CELL = r"[^\t\n]*"
+_ESCAPE = re.compile(r"\\([\\\t\n])")
+# In a MySQL dump a backslash escapes a line end, unless a row follows: then it is ordinary text.
+# The last group catches any other line that is not blank.
+_SENTENCE_ROW = re.compile(
+    rf"^(?:({_ID})\t({_CELL})\t((?:[^\\\t\n]++|\\[\\\t]|\\\n(?!{_ID}\t{_CELL}\t)|\\)*+)|(.*\S.*))$",
+    re.MULTILINE,
+)
+_LINK = re.compile(rf" *{_ID} *\t *{_ID} *")
+# Tatoeba's id, text, id, text; and Anki's text, text, attribution.
+_LONG_PAIR = re.compile(
+    rf"^(?:{_ID}\t({_CELL})\t{_ID}\t({_CELL})|({_CELL})\t({_CELL})\tCC-BY{_CELL})$", re.MULTILINE
+)
+
+
+def download_sentences(base_url: str, languages: Iterable[str], folder: Path) -> list[Path]:
+    return [
+        _download(base_url, f"per_language/{code}/{code}_sentences.tsv.bz2", folder)
+        for code in dict.fromkeys(map(_tatoeba_code, languages))
+    ]
+
+
+def _tatoeba_code(code: str) -> str:
+    if is_glottocode(language := base_language(code)):
+        raise JaxprobeError(f"Tatoeba has no Glottocodes. Write {code} as an ISO code.")
+    return _FILED_UNDER.get(language) or three_letter_code(language)
+
+
+def download_links(base_url: str, folder: Path) -> Path:
+    return _download(base_url, "links.tar.bz2", folder)
+
+
+def _download(base_url: str, name: str, folder: Path) -> Path:
+    """Tatoeba rewrites its exports weekly, so there is no checksum, and the first copy is kept."""
+    return download(f"{base_url.rstrip('/')}/{name}", folder / Path(name).name, starts_with=b"BZh")
+
+
+def is_sentence_row(line: str) -> bool:
+    return bool(re.match(rf"{_ID}\t{_CELL}\t", line))
+
+
+def read_sentences(path: Path, corpus: CorpusBuilder) -> None:
+    """Rows of id, language, text."""
+    for first, lines in _whole_rows(path):
+        if not (rows := _SENTENCE_ROW.findall(block := "\n".join(lines))):
+            continue
+        ids, spellings, texts, others = zip(*rows, strict=True)
+        if any(others):
+            start = next(row for row in _SENTENCE_ROW.finditer(block) if row[4]).start()
+            number = first + block.count("\n", 0, start)
+            raise fault_at(path, number, "expected an id, a language and a text, between tabs.")
+        plain = [_ESCAPE.sub(r"\1", text) if "\\" in text else text for text in texts]
+        code_of = {spelling: variety_code(spelling) for spelling in set(spellings)}
+        codes = list(map(code_of.__getitem__, spellings))
+        corpus.add_mixed(codes, plain, tatoeba_ids=np.fromiter(map(int, ids), np.int64))
+
+
+def _whole_rows(path: Path) -> Iterator[Block]:
+    """Blocks that never end inside a sentence of several lines."""
+    number, pending = 1, []
+    for _, lines in read_blocks(path):
+        pending += lines
+        if not pending[-1].endswith("\\"):
+            yield number, pending
+            number, pending = number + len(pending), []
+    yield number, pending
+
+
+def read_links(path: Path, corpus: CorpusBuilder) -> None:
+    """Rows of two ids. A link to a sentence that the export lacks still joins a chain."""
+    for first, lines in read_blocks(path):
+        try:
+            ids = np.fromiter(map(int, _two_columns(lines)), np.int64)
+        except (ValueError, OverflowError):
+            number = _first_unlike(first, lines, _LINK.fullmatch)
+            raise fault_at(path, number, "expected two ids with a tab between.") from None
+        corpus.link_ids(ids[::2], ids[1::2])
+
+
+def read_pairs(path: Path, codes: tuple[str, str], corpus: CorpusBuilder) -> None:
+    """Rows of text, text; Tatoeba's id, text, id, text; or Anki's text, text, attribution."""
+    for first, lines in read_blocks(path):
+        if (block := "\n".join(lines)).count("\t") > len(lines) or "" in lines:
+            lines = _LONG_PAIR.sub(r"\1\3\t\2\4", block).split("\n")
+        try:
+            texts = _two_columns(lines)
+        except ValueError:
+            number = _first_unlike(first, lines, lambda line: line.count("\t") == 1)
+            raise fault_at(
+                path, number, "expected a sentence, one tab and its translation."
+            ) from None
+        slots = hashes([(path, first)]) + np.arange(len(texts) // 2)
+        if codes[0] == codes[1]:  # paraphrases, which keep the order of the file
+            nodes = corpus.add(codes[0], texts)
+            corpus.link(nodes[::2], nodes[1::2])
+        else:
+            corpus.link(*(corpus.add(codes[side], texts[side::2], slots=slots) for side in (0, 1)))
+
+
+def _two_columns(lines: list[str]) -> list[str]:
+    """The cells of the lines that are not blank, row after row."""
+    lines = list(filter(str.strip, lines))
+    if set(map(str.count, lines, itertools.repeat("\t"))) - {1}:
+        raise ValueError("a line has not exactly one tab")
+    return "\t".join(lines).split("\t") if lines else []
+
+
+def _first_unlike(first: int, lines: list[str], is_right: Callable[[str], object]) -> int:
+    return next(at for at, line in enumerate(lines, first) if line.strip() and not is_right(line))

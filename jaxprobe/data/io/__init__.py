@@ -1,0 +1,1 @@
+"""Bytes into text, tables and values, and downloads."""

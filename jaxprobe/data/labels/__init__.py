@@ -1,0 +1,1 @@
+"""Facts about whole languages: features, families and places."""

@@ -1,0 +1,1 @@
+"""Labelled sentences and words, as `--task_data` names them."""

@@ -1,0 +1,1 @@
+"""Universal Dependencies treebanks, and parsing raw text into them."""

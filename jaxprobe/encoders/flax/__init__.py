@@ -1,0 +1,1 @@
+"""Models in Flax: the forward pass, and the ports."""

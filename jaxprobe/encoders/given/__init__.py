@@ -1,0 +1,1 @@
+"""Encoders whose vectors come from the user: a function, or a file."""

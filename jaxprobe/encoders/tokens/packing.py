@@ -1,0 +1,159 @@
+"""Packing several texts into each row of a batch, so that little of it is padding.
+
+Rows are planned from the count of texts of each length, a pattern of lengths at a time. So the
+work in Python grows with the number of different lengths, and not with the number of texts.
+"""
+
+import bisect
+import collections
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxprobe.encoders.tokens.tokenizer import Tokenised, runs, starts_of
+from jaxprobe.system.devices import next_power_of_two
+
+PADDING = -1
+# Attention costs more in a wider row, so rows widen only until they fill well enough.
+NARROWEST_ROW = 64
+_WIDEST_BY_CHOICE = 512
+_GOOD_FILL = 0.94
+# In a longer row, attention takes the queries in turns, so that its memory grows only linearly.
+QUERIES_AT_ONCE = 1024
+# Each shape is compiled, so the last batches shrink in large steps, and only where it matters.
+_SHRINKAGE = 4
+_FEWEST_TOKENS_PER_DEVICE = 256
+_TOLERATED_WASTE = 0.03
+_FEWEST_SLOTS = 8
+
+
+class PackedBatch(NamedTuple):
+    ids: Int[np.ndarray, "row token"]
+    # Each token's place in its text, from 0.
+    positions: Int[np.ndarray, "row token"]
+    # The text that each token belongs to, or PADDING.
+    segments: Int[np.ndarray, "row token"]
+    # A row has a slot for each item to pool from it: its tokens from `first` up to `stop`.
+    first: Int[np.ndarray, "row slot"]
+    stop: Int[np.ndarray, "row slot"]
+    # The items, and their slots counted through all the rows.
+    items: Int[np.ndarray, "item"]
+    slots: Int[np.ndarray, "item"]
+
+
+class _Pattern(NamedTuple):
+    """Some rows that each hold texts of these lengths."""
+
+    width: int
+    lengths: list[int]
+    rows: int
+
+
+def pack(
+    tokenised: Tokenised, tokens_per_device: int, device_count: int, narrowest: int = NARROWEST_ROW
+) -> Iterator[PackedBatch]:
+    """Longest texts first, with short ones in the gaps. Each text is in one row of one batch."""
+    if not len(lengths := tokenised.lengths):
+        return
+    patterns = _best_plan(lengths, narrowest, tokens_per_device, device_count)
+    planned = np.concatenate([np.tile(pattern.lengths, pattern.rows) for pattern in patterns])
+    # The texts in the order of their rows, and each text's place in that order.
+    order, places = np.empty((2, len(lengths)), np.int64)
+    order[np.argsort(planned, kind="stable")] = np.argsort(lengths, kind="stable")
+    places[order] = np.arange(len(order))
+    repeats = [pattern.rows for pattern in patterns]
+    widths = np.repeat([pattern.width for pattern in patterns], repeats)
+    counts = np.repeat([len(pattern.lengths) for pattern in patterns], repeats)
+    rows = np.repeat(np.arange(len(counts)), counts)
+    columns = starts_of(planned) - starts_of(planned)[starts_of(counts)][rows]
+    sources = starts_of(lengths)[order]
+    items = np.argsort(places[tokenised.texts], kind="stable")
+    item_places = places[tokenised.texts][items]
+    item_rows = rows[item_places]
+
+    for top, shape in _shapes(widths, tokens_per_device, device_count):
+        here = slice(*np.searchsorted(rows, [top, top + shape[0]]))
+        sizes = planned[here]
+        targets = runs((rows[here] - top) * shape[1] + columns[here], sizes)
+        ids, positions, segments = np.zeros((3, shape[0] * shape[1]), np.int32)
+        ids[targets] = tokenised.ids[runs(sources[here], sizes)]
+        positions[targets] = runs(np.zeros_like(sizes), sizes)
+        segments[:] = PADDING
+        segments[targets] = np.repeat(order[here], sizes)
+
+        own = slice(*np.searchsorted(item_rows, [top, top + shape[0]]))
+        own_rows, offsets = item_rows[own] - top, columns[item_places[own]]
+        ranks = np.arange(len(own_rows)) - np.searchsorted(own_rows, own_rows)
+        slot_count = max(_FEWEST_SLOTS, next_power_of_two(int(ranks.max()) + 1))
+        first = np.zeros((shape[0], slot_count), np.int32)
+        stop = first + 1
+        first[own_rows, ranks] = offsets + tokenised.first[items[own]]
+        stop[own_rows, ranks] = offsets + tokenised.stop[items[own]]
+        grids = (flat.reshape(shape) for flat in (ids, positions, segments))
+        yield PackedBatch(*grids, first, stop, items[own], own_rows * slot_count + ranks)  # type: ignore[call-arg]
+
+
+def _best_plan(
+    lengths: Int[np.ndarray, "text"], narrowest: int, tokens_per_device: int, device_count: int
+) -> list[_Pattern]:
+    plans = []
+    while True:
+        patterns = list(_plan(lengths, narrowest, tokens_per_device, device_count))
+        fill = lengths.sum() / sum(pattern.width * pattern.rows for pattern in patterns)
+        plans.append((fill, patterns))
+        narrowest *= 2
+        if fill >= _GOOD_FILL or narrowest > min(tokens_per_device, _WIDEST_BY_CHOICE):
+            return max(plans, key=lambda plan: plan[0])[1]
+
+
+def _plan(
+    lengths: Int[np.ndarray, "text"], narrowest: int, tokens_per_device: int, device_count: int
+) -> Iterator[_Pattern]:
+    waiting = {length: count for length, count in enumerate(np.bincount(lengths).tolist()) if count}
+    width = rows_to_go = 0
+    while waiting:
+        wanted = max(narrowest, next_power_of_two(max(waiting)))
+        width = width if rows_to_go else wanted  # a batch has one width
+        row = _fill_row(waiting, width)
+        uses = collections.Counter(row)
+        repeats = min(waiting[length] // count for length, count in uses.items())
+        if wanted < width:
+            repeats = min(repeats, rows_to_go)
+        rows_to_go = (rows_to_go - repeats) % (max(tokens_per_device // width, 1) * device_count)
+        for length, count in uses.items():
+            waiting[length] -= count * repeats
+            if not waiting[length]:
+                del waiting[length]
+        yield _Pattern(width, row, repeats)
+
+
+def _fill_row(waiting: dict[int, int], space: int) -> list[int]:
+    """The longest text, so that wide rows are soon done with, and then the best that fit."""
+    row: list[int] = []
+    lengths = list(waiting)  # ascending
+    while fitting := lengths[: bisect.bisect_right(lengths, space)]:
+        # The longest that does not leave a gap too small for any text.
+        snug = (size for size in reversed(fitting) if size == space or space - size >= fitting[0])
+        row.append(length := next(snug, fitting[-1]) if row else fitting[-1])
+        space -= length
+        if row.count(length) == waiting[length]:
+            lengths.remove(length)
+    return row
+
+
+def _shapes(
+    widths: Int[np.ndarray, "row"], tokens_per_device: int, device_count: int
+) -> Iterator[tuple[int, tuple[int, int]]]:
+    """Each batch's first row, and its shape."""
+    sizes = [tokens_per_device]
+    while sizes[-1] > _FEWEST_TOKENS_PER_DEVICE:
+        sizes.append(max(sizes[-1] // _SHRINKAGE, _FEWEST_TOKENS_PER_DEVICE))
+    top, tolerated = 0, _TOLERATED_WASTE * widths.sum()
+    while (left := len(widths) - top) > 0:
+        width = int(widths[top])
+        heights = [max(size // width, 1) * device_count for size in sizes]
+        rows = next((rows for rows in heights if (rows - left) * width <= tolerated), heights[-1])
+        yield top, (rows, width)
+        top += rows

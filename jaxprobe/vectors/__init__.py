@@ -1,0 +1,1 @@
+"""The one store of vectors: on the devices, with a cache on disk behind it."""
