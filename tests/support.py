@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxprobe.cli.main import main
-from jaxprobe.config.settings import ProbeSettings
+from jaxprobe.config.probes import ProbeSettings
 from jaxprobe.data import SAMPLE_FOLDER
 from jaxprobe.probes.job import Job
 from jaxprobe.probes.training.scheduler import Scheduler

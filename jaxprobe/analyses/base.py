@@ -8,12 +8,13 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import numpy as np
 
 from jaxprobe.analyses.statistics.scoring import score_answers
-from jaxprobe.config.settings import Config, ProbeSettings
-from jaxprobe.encoders.base import Layer, Readout
+from jaxprobe.config.probes import ProbeSettings
+from jaxprobe.config.settings import Config, Settings
+from jaxprobe.encoders.base import Encoder, Layer, Readout
 from jaxprobe.probes.erasing import ErasedVectors
 from jaxprobe.probes.job import Job, Objective, Outcome
 from jaxprobe.results.collection import Collection
-from jaxprobe.results.folder import RunFolder
+from jaxprobe.results.folder import Lines, RunFolder
 from jaxprobe.results.predictions import Answers
 from jaxprobe.results.tables import Row
 from jaxprobe.results.views import View
@@ -26,9 +27,10 @@ from jaxprobe.tasks.task import Fold, Task
 from jaxprobe.vectors.matrices import JoinedVectors, SelectedVectors, Vectors
 
 T = TypeVar("T", bound=Task)
-# Rows for results.csv, and predictions to store.
-Findings = Iterable[Row | Answers]
-Score = Callable[["Trial[Any]", Sequence[Outcome]], Findings]
+# Rows for results.csv, predictions, lines of another table, and trials for the next round.
+Findings = Iterable["Row | Answers | Lines | Trial[Any]"]
+# It is given an `Outcome` for each `Job`, and the arrays of each `Calculation`.
+Score = Callable[["Trial[Any]", Sequence[Any]], Findings]
 
 
 class Trial(NamedTuple, Generic[T]):
@@ -36,7 +38,8 @@ class Trial(NamedTuple, Generic[T]):
 
     key: Row
     task: T
-    jobs: Sequence[Job]
+    # Each is a `Job` or a `Calculation`.
+    jobs: Sequence[Any]
     score: Score
     # If there are any, each job is fitted under each of them, and the best on validation is kept.
     penalties: Sequence[float] = ()
@@ -45,6 +48,8 @@ class Trial(NamedTuple, Generic[T]):
     erasers: Sequence[ErasedVectors] = ()
     # For its `penalty` and `collapsed` rows, where another trial has the same key.
     suffix: str = ""
+    # It waits until the other results are saved and printed.
+    is_slow: bool = False
 
     def candidates(self) -> list[Job]:
         """Each job under each penalty."""
@@ -89,6 +94,9 @@ class Study(Generic[T]):
     # The matrices of tasks that have items of their own. Jobs that share one load it once.
     selections: dict[Items, Mapping[Readout, Vectors]] = dataclasses.field(default_factory=dict)
 
+    # For calculations that pass through it. None for a baseline.
+    model: Encoder | None = None
+
     @property
     def config(self) -> Config:
         return self.experiment.config
@@ -99,9 +107,14 @@ class Study(Generic[T]):
 
     def at_layers(self, layers: Iterable[Layer]) -> list[Readout]:
         """Other layers under the chosen poolings. A model's own pooling has only its top layer."""
-        poolings = dict.fromkeys(readout.pooling for readout in self.readouts)
-        readouts = itertools.starmap(Readout, itertools.product(layers, poolings))
+        ways = dict.fromkeys(readout._replace(layer=0) for readout in self.readouts)
+        readouts = (way._replace(layer=layer) for layer in layers for way in ways)
         return [key for key in readouts if key.pooling != "model" or key.layer == self.depth]
+
+    def key(self, analysis: str, task: Task, readout: Readout) -> Row:
+        layer, pooling, site = readout
+        key = Row.of(task, analysis, self.encoder)
+        return key._replace(layer=str(layer), pooling=pooling, site=site)
 
     def trials(
         self,
@@ -125,12 +138,11 @@ class Study(Generic[T]):
         inputs = [[readout] for readout in self.readouts] if inputs is None else inputs
         for readouts, head in itertools.product(inputs, heads):
             matrices = tuple(self.vectors_of(task)[readout] for readout in readouts)
-            layer, pooling = readouts[0]
-            key = Row.of(task, analysis, self.encoder)
+            key = self.key(analysis, task, readouts[0])
             # Ridge draws nothing at random, so it has no seed.
             for seed in [None] if head == "ridge" else range(self.config.seeds):
                 jobs = [self._job(matrices, task, fold, head, seed or 0) for fold in task.folds]
-                named = key._replace(layer=str(layer), pooling=pooling, head=head, seed=seed)
+                named = key._replace(head=head, seed=seed)
                 yield Trial(named, task, jobs, score, penalties, is_loadable)
 
     def trained_heads(self, analysis: str) -> list[str]:
@@ -226,8 +238,8 @@ class Analysis:
     tasks: Callable[[Sequence[Any]], Sequence[Task]] = _nothing
     # Bytes that `finish` holds.
     memory: Callable[[Sequence[Study[Any]]], int] = lambda studies: 0
-    # Config keys that may not change once a folder has its rows.
-    fixed_keys: tuple[str, ...] = ()
+    # The config keys that it owns.
+    settings: type[Settings] = Settings
     # Whether `finish` is so slow that the other results are saved and printed first.
     is_slow: bool = False
 

@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxprobe.config.loading import validate
-from jaxprobe.config.settings import Config, ProbeSettings
+from jaxprobe.config.probes import ProbeSettings
+from jaxprobe.config.settings import Config
 from jaxprobe.errors import JaxprobeError, unknown
 from jaxprobe.probes.job import Job
 from jaxprobe.probes.metrics import accuracy, macro_f1, r2, spearman

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from jaxprobe.api.encoding import EncoderLike, PathLike, as_encoder
-from jaxprobe.config.loading import load_configs
 from jaxprobe.config.settings import Config
 from jaxprobe.data.task_files.finding import FRAME_TASK
 from jaxprobe.encoders.base import Encoder
@@ -17,6 +16,7 @@ from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.applying import Probe
 from jaxprobe.results.folder import RunFolder
 from jaxprobe.runs import pipeline, stored_probes
+from jaxprobe.runs.configs import load_configs
 from jaxprobe.tasks.sources.labelled import TABLE_PREFIX, TABLES
 from jaxprobe.vectors.cache import cache_folder
 from jaxprobe.vectors.texts import unversioned_vectors_removed

@@ -15,8 +15,8 @@ from jaxprobe.benchmark.encoding import best_settings
 from jaxprobe.benchmark.peers import probes as peers
 from jaxprobe.benchmark.peers.encoders import Transformers
 from jaxprobe.benchmark.training import SCORE_TOLERANCE, best_threads, peer_task, step_count
-from jaxprobe.config.loading import load_config
 from jaxprobe.results.folder import RunFolder
+from jaxprobe.runs.configs import load_config
 from jaxprobe.runs.pipeline import prepare
 from jaxprobe.system.memory import parse_size
 

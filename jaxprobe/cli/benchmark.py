@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from jaxprobe.cli import config_flags
-from jaxprobe.config.loading import load_config
 from jaxprobe.config.settings import Config
 from jaxprobe.errors import JaxprobeError, unknown
 from jaxprobe.system.progress import say
@@ -65,6 +64,8 @@ def execute(values: flags.FlagValues) -> None:
     overrides = config_flags.overrides(values, _CONFIG_FLAGS)
     overrides |= {"sentences": values.sweep_sentences, "encoders": [values.encoder]}
     overrides |= {"probe.standardise": False}  # the paper's probe
+    from jaxprobe.runs.configs import load_config
+
     config = load_config("demo", overrides | ({"corpus": values.corpus} if values.corpus else {}))
     _check_flags(values)
     if importlib.util.find_spec("torch") is None:

@@ -21,6 +21,7 @@ HELP = {
     "analyses": "Analyses to run, such as probe,scalar_mix.",
     "layers": "all, or a list of numbers, top and mean (the average of layers 1 to top).",
     "pooling": "mean, max, first, last, weighted, or model: a sentence-transformers model's own.",
+    "site": "Where in a block to read: residual, attention, mlp or neurons.",
     "prompt": "Text to put before each sentence, such as 'query: '.",
     "heads": "The probes to fit: mlp, linear or ridge.",
     "sentences": "At most this many per language (typology) or training split.",

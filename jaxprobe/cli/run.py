@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from jaxprobe.cli import config_flags
-from jaxprobe.config.loading import bundled_configs, from_command_line, load_configs
+from jaxprobe.config.loading import bundled_configs, from_command_line
 from jaxprobe.errors import JaxprobeError
 
 if TYPE_CHECKING:
@@ -42,6 +42,10 @@ def define_flags(values: flags.FlagValues) -> None:
 def execute(values: flags.FlagValues) -> None:
     if not values.dry_run and not values.export_sentences:
         config_flags.require(values, "out")
+    _check_host_flags(values)
+
+    from jaxprobe.runs.configs import RunConfig, load_configs
+
     overrides = config_flags.overrides(values, config_flags.HELP)
     if values["resplit"].present:
         overrides["resplit"] = values.resplit
@@ -50,11 +54,10 @@ def execute(values: flags.FlagValues) -> None:
         if not equals:
             raise JaxprobeError(f"--set takes KEY=VALUE, not {assignment!r}.")
         overrides[key.strip()] = from_command_line(
-            key.strip(), text if key.endswith("prompt") else text.strip()
+            key.strip(), text if key.endswith("prompt") else text.strip(), RunConfig
         )
     configs = load_configs(values.config, overrides)
     out = Path(values.out).expanduser() if values.out else None
-    _check_host_flags(values)
 
     from jaxprobe.runs import needs, pipeline
 

@@ -14,14 +14,16 @@ from jaxprobe.config.settings import SAMPLE_CORPUS, Config
 from jaxprobe.data.io.text import read_lines
 from jaxprobe.errors import JaxprobeError, unknown
 
-Settings = TypeVar("Settings", bound=pydantic.BaseModel)
+Model = TypeVar("Model", bound=pydantic.BaseModel)
 _NOT_A_PATH = re.compile(f"{SAMPLE_CORPUS}|sib200|udhr|wals|grambank|https?://.*|python:.*")
 _KEYS_OF_A_WHOLE_RUN = (
     "dtype",
     "matmul_precision",
     "prompt",
+    "chat",
     "platform",
     "cache_dir",
+    "cache_limit",
     "memory_limit",
 )
 
@@ -33,21 +35,22 @@ def bundled_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
-def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Config:
-    """`overrides` takes dotted keys, such as `probe.hidden`, or nested dicts."""
-    return _overridden(_read_file(name), overrides)
+def read_configs(
+    model: type[Config], name: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
+) -> list[Config]:
+    """The experiments of a config: one, or those that it names under `include`.
 
-
-def load_configs(name: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> list[Config]:
-    """The experiments of a config: one, or those that it names under `include`."""
+    `overrides` takes dotted keys, such as `probe.hidden`, or nested dicts.
+    """
     name = name or ("custom" if overrides.get("task_data") else "demo")
     values = _read_file(name)
     if (included := values.pop("include", None)) is None:
-        return [_overridden(values, overrides)]
+        return [_overridden(model, values, overrides)]
     if not (included and isinstance(included, list) and all(isinstance(i, str) for i in included)):
         raise JaxprobeError(f'{name}: include takes a list of configs, such as ["choenni2022"].')
     configs = [
-        _overridden(_read_file(part), flatten(values) | flatten(overrides)) for part in included
+        _overridden(model, _read_file(part), flatten(values) | flatten(overrides))
+        for part in included
     ]
     if len({config.design for config in configs}) < len(configs):
         raise JaxprobeError(f"{name} includes two configs of one design. Run them one at a time.")
@@ -57,7 +60,9 @@ def load_configs(name: str | os.PathLike[str] | None, overrides: Mapping[str, An
     return configs
 
 
-def _overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> Config:
+def _overridden(
+    model: type[Config], values: dict[str, Any], overrides: Mapping[str, Any]
+) -> Config:
     if isinstance(by_encoder := values.get("by_encoder"), dict):
         # What the user asks for holds for every encoder.
         values["by_encoder"] = {
@@ -72,14 +77,14 @@ def _overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> Config:
         for part in sections:
             section = section.setdefault(part, {})
             if not isinstance(section, dict):
-                raise unknown("config key", key, _keys(Config))
+                raise unknown("config key", key, _keys(model))
         section[last] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    return validate(Config, values)
+    return validate(model, values)
 
 
-def from_command_line(key: str, text: str) -> Any:
+def from_command_line(key: str, text: str, model: type[Config] = Config) -> Any:
     """A flag's text as a config value. Lists are split at commas; `validate` reads numbers."""
-    annotations = _keys(Config)
+    annotations = _keys(model)
     if key not in annotations:
         raise unknown("config key", key, annotations)
     if not _is_tuple(annotations[key]):
@@ -89,7 +94,7 @@ def from_command_line(key: str, text: str) -> Any:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def validate(model: type[Settings], values: Mapping[str, Any]) -> Settings:
+def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
     try:
         return model.model_validate(values)
     except pydantic.ValidationError as error:
@@ -109,7 +114,7 @@ def validate(model: type[Settings], values: Mapping[str, Any]) -> Settings:
 
 def changed_keys(before: Config, now: Config, keys: Iterable[str]) -> list[str]:
     """A phrase for each of these keys, or sections, that differs."""
-    old, new = (flatten(config.model_dump()) for config in (before, now))
+    old, new = (flatten(config.model_dump(mode="json")) for config in (before, now))
     named = tuple(f"{key}." for key in keys)
     return [
         f"{key} was {old.get(key)}, not {new.get(key)}"

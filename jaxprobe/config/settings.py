@@ -1,77 +1,15 @@
 """An experiment's settings. Reading them imports nothing heavy."""
 
-import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from jaxprobe.config.columns import Columns
+from jaxprobe.config.probes import ProbeSettings, TreeSettings
 from jaxprobe.data import SAMPLE_FOLDER
 from jaxprobe.system.memory import parse_size
-
-
-class ProbeSettings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """The defaults are the typology paper's probe. Stored probes rely on them not changing."""
-
-    hidden: tuple[PositiveInt, ...] = (100,)
-    activation: Literal["relu", "sigmoid", "tanh"] = "relu"
-    dropout: float = Field(default=0.5, ge=0, lt=1)
-    dropout_before_activation: bool = False
-    # Centre and scale each dimension by the training rows. New runs turn it on as they load.
-    standardise: bool = False
-
-    optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
-    learning_rate: float = Field(default=0.001, gt=0)
-    # l2 times each parameter is added to its gradient before the optimiser: not AdamW.
-    l2: float = Field(default=0.0, ge=0)
-    batch_size: PositiveInt = 32
-
-    max_epochs: PositiveInt = 20
-    epochs_per_check: PositiveInt = 1
-    stop_on: Literal["loss", "accuracy"] = "loss"
-    # Training stops at this many checks that fail to beat the best one.
-    patience: PositiveInt = 5
-    reset_misses: bool = True
-
-
-class GeometrySettings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    # Any languages of the corpus. None means the run's test languages.
-    languages: tuple[str, ...] | None = Field(default=None, min_length=1)
-    # In all, shared equally between the languages.
-    sentences: int = Field(default=2100, ge=10)
-    dimensions: int = Field(default=10, ge=2)
-    perplexity: float = Field(default=30.0, gt=0)
-
-
-class HeldOutSettings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """docs/reference.md explains each key. Run folders rely on the defaults not changing."""
-
-    # More of these extend a run folder.
-    levels: tuple[str, ...] = Field(default=("family",), min_length=1)
-    random_control: bool = True
-    pretraining_languages: tuple[str, ...] | None = Field(default=None, min_length=1)
-
-    # These decide what a row means.
-    # New runs take `conditional` as they load, and 1,999 draws with it.
-    test: Literal["controls", "conditional"] = "controls"
-    min_groups: int = Field(default=3, ge=3)
-    min_languages: int = Field(default=20, ge=6)
-    resample: Literal["families", "languages"] = "families"
-    draws: int = Field(default=19_999, ge=99)
-
-    @pydantic.field_validator("levels", mode="before")
-    @classmethod
-    def _one_level_or_several(cls, levels: Any) -> Any:
-        return [levels] if isinstance(levels, str) else levels
-
-    @pydantic.field_validator("levels")
-    @classmethod
-    def _are_levels(cls, levels: tuple[str, ...]) -> tuple[str, ...]:
-        if not all(re.fullmatch("family|genus|language|subgroup:[1-9][0-9]?", x) for x in levels):
-            raise ValueError("a level is family, genus, language, or subgroup:N with N from 1")
-        return tuple(dict.fromkeys(levels))
-
 
 SAMPLE_CORPUS = "builtin:sample"
 _NOT_EMPTY = Field(min_length=1)
@@ -92,6 +30,11 @@ _Poolings = Annotated[
     _NOT_EMPTY,
     BeforeValidator(_as_list),
 ]
+_Sites = Annotated[
+    tuple[Literal["residual", "attention", "mlp", "neurons"], ...],
+    _NOT_EMPTY,
+    BeforeValidator(_as_list),
+]
 
 
 class EncoderChoices(pydantic.BaseModel, frozen=True, extra="forbid"):
@@ -103,35 +46,20 @@ class EncoderChoices(pydantic.BaseModel, frozen=True, extra="forbid"):
     pretraining_languages: Annotated[tuple[str, ...], _NOT_EMPTY] | None = None
 
 
-class Columns(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
-    """The headings of a task table's columns, where they are not the usual ones."""
+class Settings(pydantic.BaseModel, frozen=True, allow_inf_nan=False):
+    """Config keys that one analysis or source owns. It reads them with `of(config)`."""
 
-    text: str | None = None
-    label: str | None = None
-    split: str | None = None
-    language: str | None = None
-    word: str | None = None
-    start: str | None = None
-    end: str | None = None
-    group: str | None = None
+    # Keys, its own or the config's, that may not change once a folder has the analysis's rows.
+    fixed_keys: ClassVar[tuple[str, ...]] = ()
 
-
-class TreeSettings(ProbeSettings, frozen=True):
-    """The structural probe of Chi, Hewitt & Manning 2020. `hidden` is its rank."""
-
-    hidden: tuple[PositiveInt, ...] = Field(default=(128,), min_length=1, max_length=1)
-    dropout: float = Field(default=0, ge=0, le=0)
-    # In sentences.
-    batch_size: PositiveInt = 20
-    max_epochs: PositiveInt = 30
-    patience: PositiveInt = 4
+    @classmethod
+    def of(cls, config: "Config") -> Self:
+        given = (name for name in cls.model_fields if hasattr(config, name))
+        return cls.model_validate({name: getattr(config, name) for name in given})
 
 
-class Config(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """docs/reference.md explains each key.
-
-    A run folder that lacks a key is read with its default, so defaults must not change.
-    """
+class Config(pydantic.BaseModel, frozen=True, extra="allow", allow_inf_nan=False):
+    """The keys that all analyses share. Others belong to `Settings`. See docs/reference.md."""
 
     design: Literal["paired", "sentence", "held_out", "treebank", "parallel"] = "paired"
 
@@ -141,11 +69,11 @@ class Config(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fals
     analyses: Annotated[tuple[str, ...], _NOT_EMPTY] = ("probe",)
     layers: _Layers = ("all",)
     pooling: _Poolings = ("mean",)
+    site: _Sites = ("residual",)
     by_encoder: dict[str, EncoderChoices] = {}
     heads: Annotated[tuple[Literal["mlp", "linear", "ridge"], ...], _NOT_EMPTY] = ("mlp",)
     char_ngrams: bool = False
     seeds: PositiveInt = 1
-    train_languages: Annotated[tuple[str, ...], _NOT_EMPTY] | None = None
     target_language: str = "en"
 
     # These decide what a row means.
@@ -153,9 +81,11 @@ class Config(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fals
     task_data: Annotated[str, _NOT_EMPTY] | None = None
     resplit: bool = False
     columns: Columns = Columns()
+    missing_labels: Annotated[tuple[str, ...], BeforeValidator(_as_texts)] | None = None
     objective: Literal["classes", "numbers"] = "classes"
     cross_validate_below: NonNegativeInt = 0
     prompt: str = ""
+    chat: bool = False
     labels: Annotated[str, _NOT_EMPTY] | None = None
     matches: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     glottolog: Annotated[str, _NOT_EMPTY] | None = None
@@ -166,19 +96,16 @@ class Config(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fals
     sample_seed: NonNegativeInt = 0
     validation_fraction: float = Field(default=0.1, ge=0.001, le=0.5)
     dtype: Literal["float32", "bfloat16"] = "float32"
-    matmul_precision: Literal["highest", "high", "default"] = "highest"
+    matmul_precision: Literal["auto", "highest", "high", "default"] = "highest"
     probe: ProbeSettings = ProbeSettings()
     ridge_penalty: float = Field(default=0.3, gt=0)
     penalties: tuple[pydantic.PositiveFloat, ...] = ()
     tree: TreeSettings = TreeSettings()
-    centre_languages: bool = False
-    erase: str = "language"
-    geometry: GeometrySettings = GeometrySettings()
-    held_out: HeldOutSettings = HeldOutSettings()
 
     # These may change freely.
     platform: Literal["cpu", "gpu", "tpu"] | None = None
     cache_dir: str | None = None
+    cache_limit: str | None = None
     memory_limit: str | None = None
     jobs_per_device: PositiveInt | None = None
     tokens_per_device: PositiveInt | None = None
@@ -199,12 +126,12 @@ class Config(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fals
             raise ValueError("write each as LANGUAGE=ID, such as ara=aeg")
         return matches
 
-    @pydantic.field_validator("encoders", "analyses", "pooling", "heads")
+    @pydantic.field_validator("encoders", "analyses", "pooling", "site", "heads")
     @classmethod
     def _without_repeats(cls, items: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(items))
 
-    @pydantic.field_validator("memory_limit")
+    @pydantic.field_validator("memory_limit", "cache_limit")
     @classmethod
     def _is_a_size(cls, limit: str | None) -> str | None:
         if limit is not None:

@@ -1,5 +1,6 @@
 """The unit of text that every later stage handles."""
 
+import json
 from typing import NamedTuple
 
 from jaxprobe.system.hashing import text_digest
@@ -10,6 +11,10 @@ class Sentence(NamedTuple):
     language: str = ""
     # The first and one past the last character of a word in `text`, if only that word is meant.
     span: tuple[int, int] | None = None
+    # A pair's second sentence, which the model reads together with the first.
+    text2: str | None = None
+    # A conversation's roles and contents, for the chat template. `text` then only shows it.
+    messages: tuple[tuple[str, str], ...] = ()
 
     @property
     def id(self) -> int:
@@ -24,4 +29,6 @@ class Sentence(NamedTuple):
     def key(self, language: str) -> bytes:
         """16 bytes for the text and span, read in `language`. The cache is keyed by these."""
         place = "@{}:{}".format(*self.span) if self.span else ""
+        if self.text2 is not None or self.messages:
+            place += json.dumps([self.text2, self.messages])
         return text_digest(language + place, self.text)

@@ -3,7 +3,7 @@
 import abc
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, cast, get_args
 
@@ -17,6 +17,7 @@ from jaxprobe.system.hashing import digest
 
 Layer = int | Literal["mean"]
 Pooling = Literal["mean", "max", "first", "last", "weighted", "model"]
+Site = Literal["residual", "attention", "mlp", "neurons"]
 # Which of some sentences still lack vectors. None means all.
 Needed = Bool[np.ndarray, "sentence"] | None
 # From this share of unknown tokens, the user is told.
@@ -28,6 +29,7 @@ class Readout(NamedTuple):
 
     layer: Layer
     pooling: Pooling
+    site: Site = "residual"
 
     @classmethod
     def parse(cls, layer: str, pooling: str) -> "Readout":
@@ -62,8 +64,20 @@ class EncoderOptions(NamedTuple):
 
 
 class EncodedBatch(NamedTuple):
+    """Vectors where they were computed: on the devices, or for other backends on the host."""
+
     indices: Int[np.ndarray, "sentence"]
-    vectors: dict[Readout, Float32[np.ndarray, "sentence width"]]
+    vectors: Mapping[Readout, Float32[jax.Array | np.ndarray, "*slot width"]]
+    # Each sentence's slot, counted through all of them, where some are padding.
+    slots: Int[np.ndarray, "sentence"] | None = None
+
+    def on_host(self) -> dict[Readout, Float32[np.ndarray, "sentence width"]]:
+        """A row for each of `indices`."""
+        slots = slice(None) if self.slots is None else self.slots
+        return {
+            readout: np.asarray(array).reshape(-1, array.shape[-1])[slots]
+            for readout, array in self.vectors.items()
+        }
 
 
 def any_needed(needed: Needed, indices: Sequence[int] | np.ndarray) -> bool:
@@ -149,6 +163,9 @@ class Encoder(abc.ABC):
         plain = vars(prompted).setdefault("_plain_fingerprint", self.fingerprint)
         prompted.prompt, prompted.fingerprint = prompt, digest(plain, "prompt", prompt)
         return prompted
+
+    def prepare(self, readouts: Sequence[Readout]) -> None:  # noqa: B027
+        """Loads and compiles ahead of `encode`. It may run on another thread, beside `screen`."""
 
     def plan_note(self) -> str:
         """A phrase on how it will run, for `--dry_run`."""

@@ -26,7 +26,7 @@ def transformers_vectors(
     model = _load_model(checkpoint)
     facts = encoder.describe(sorted({sentence.language for sentence in sentences}))
     rows: dict[Readout, list[np.ndarray]] = {}
-    for text, language, _ in sentences:
+    for text, language, *_ in sentences:
         if token := facts.get(language, {}).get("language_token"):
             tokenizer.src_lang = token
         if rules := facts.get(language, {}).get("word_rules"):

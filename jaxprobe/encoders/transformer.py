@@ -90,7 +90,7 @@ class PretrainedEncoder(Encoder):
         self.forget_tokens()
 
         def own_vectors(batch: EncodedBatch) -> np.ndarray:
-            pooled = {part.pooling: batch.vectors[part] for part in parts}
+            pooled = {part.pooling: batch.on_host()[part] for part in parts}
             counts = own_tokens.stop[batch.indices] - own_tokens.first[batch.indices]
             return modules(pooled, counts, skipped)
 
@@ -104,7 +104,8 @@ class PretrainedEncoder(Encoder):
         finished = np.empty((len(sentences), modules.width), np.float32)
         for batch in self._run(own_tokens, parts, needed):
             finished[batch.indices] = own_vectors(batch)
-        for indices, vectors in self._run(tokens, others, needed):
+        for batch in self._run(tokens, others, needed):
+            indices, vectors = batch.indices, batch.on_host()
             wanted = slice(None) if needed is None else needed[indices]
             vectors[own] = finished[indices]
             yield EncodedBatch(
@@ -123,7 +124,7 @@ class PretrainedEncoder(Encoder):
         if modules.lowers_case:
             lower = Lowercase().normalize_str
             prompt = lower(prompt)
-            sentences = [Sentence(lower(text), language) for text, language, _ in sentences]
+            sentences = [Sentence(lower(text), language) for text, language, *_ in sentences]
         if prompt != tokenizer.prompt:
             tokenizer = tokenizer.with_prompt(prompt)
         limit = min(modules.max_tokens or tokenizer.facts.stated_limit, self.max_tokens)
@@ -139,7 +140,7 @@ class PretrainedEncoder(Encoder):
 
 def _checked(tokenised: Tokenised, sentences: Sequence[Sentence]) -> Tokenised:
     if (is_empty := tokenised.stop <= tokenised.first).any():
-        text, _, span = sentences[int(is_empty.argmax())]
+        text, _, span, *_ = sentences[int(is_empty.argmax())]
         where = f"Characters {span[0]} to {span[1]} of {text!r} give" if span else f"{text!r} gives"
         raise JaxprobeError(f"{where} no tokens to pool.")
     return tokenised

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from jaxprobe.config.settings import ProbeSettings
+from jaxprobe.config.probes import ProbeSettings
 from jaxprobe.probes.trees import check_trees
 from jaxprobe.system.hashing import digest
 from jaxprobe.tasks.task import Split
@@ -236,6 +236,8 @@ class Outcome:
     view_predictions: Shaped[np.ndarray, "view item *rank"]
     view_losses: Float[np.ndarray, "view item"]
     collapse: Collapse | None = None
+    # For two classes: the second one's logit less the first one's. Otherwise empty.
+    scores: Float[np.ndarray, "item"] = dataclasses.field(default_factory=lambda: np.empty(0))
 
     @property
     def validation_score(self) -> float:

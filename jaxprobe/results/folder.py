@@ -62,6 +62,11 @@ class TableFormat(NamedTuple):
     key_length: int
 
 
+class Lines(NamedTuple):
+    table: TableFormat
+    lines: Iterable[Sequence[object]]
+
+
 class RunFolder:
     """Opening one writes nothing. A run opens it with `repair`, to rebuild damaged tables."""
 
@@ -114,10 +119,12 @@ class RunFolder:
             self._tables[file] = KeyedTable(self.path / file, columns, key_length, self._repair)
         return self._tables[file]
 
-    def add(self, findings: Iterable[Row | Answers | Packed]) -> None:
+    def add(self, findings: Iterable[Row | Answers | Packed | Lines]) -> None:
         for finding in findings:
             if isinstance(finding, Row):
                 self.results.update([finding])
+            elif isinstance(finding, Lines):
+                self.table(finding.table).update(finding.lines)
             else:
                 self.predictions.add(finding)
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxprobe.config.settings import SAMPLE_CORPUS, ProbeSettings
+from jaxprobe.config.probes import ProbeSettings
+from jaxprobe.config.settings import SAMPLE_CORPUS
 from jaxprobe.encoders.names import ALIASES
 from jaxprobe.results.collection import Collection
 from jaxprobe.results.folder import Setup

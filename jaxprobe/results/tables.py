@@ -31,6 +31,7 @@ class Row(NamedTuple):
     encoder: str
     layer: str = ""
     pooling: str = ""
+    site: str = "residual"
     head: str = ""
     language: str = ALL
     condition: str = ""

@@ -5,9 +5,11 @@ from typing import Any
 
 from jaxprobe.analyses.base import UnsuitedError
 from jaxprobe.analyses.registry import chosen, offered
-from jaxprobe.config.settings import Columns, Config, HeldOutSettings
+from jaxprobe.config.columns import Columns
+from jaxprobe.config.settings import Config
 from jaxprobe.errors import JaxprobeError, unknown
 from jaxprobe.results.folder import RunFolder
+from jaxprobe.tasks.held_out.settings import HeldOutKeys, HeldOutSettings
 from jaxprobe.tasks.sources.base import Experiment
 from jaxprobe.tasks.sources.registry import SOURCES
 
@@ -56,8 +58,10 @@ def _with_defaults(config: Config, earlier: RunFolder | None) -> Config:
         standardise = before.probe.standardise if before else True
         changes["probe"] = config.probe.model_copy(update={"standardise": standardise})
     if "held_out" in SOURCES[config.design].keys:
-        given = config.held_out.model_dump(exclude_unset=True)
-        test = given.setdefault("test", before.held_out.test if before else "conditional")
+        given = HeldOutKeys.of(config).held_out.model_dump(exclude_unset=True)
+        test = given.setdefault(
+            "test", HeldOutKeys.of(before).held_out.test if before else "conditional"
+        )
         if test == "conditional":
             given.setdefault("draws", _CONDITIONAL_DRAWS)
         changes["held_out"] = HeldOutSettings(**given)
@@ -75,7 +79,7 @@ def _refuse_unused_keys(config: Config, designs: Sequence[str]) -> None:
     used = {key for design in designs for key in SOURCES[design].keys}
     for source in SOURCES.values():
         for key in source.keys:
-            if key not in used and getattr(config, key) != Config.model_fields[key].default:
+            if key not in used and getattr(config, key) != type(config).model_fields[key].default:
                 raise JaxprobeError(
                     f"This config has no use for {key}. "
                     f"Did you mean --config={source.example_config}?"

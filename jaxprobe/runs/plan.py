@@ -144,4 +144,6 @@ def _plan_encoding(
     wanted = (analysis.readouts(study, earlier) for analysis in chosen(config).values())
     readouts = list(dict.fromkeys(readout for own in wanted for readout in own))
     features = Features(cache_folder(config.cache_dir), encoder, items.sentences, readouts)
-    return Encoding(dataclasses.replace(study, vectors=features.vectors), encoder, features)
+    return Encoding(
+        dataclasses.replace(study, vectors=features.vectors, model=encoder), encoder, features
+    )

@@ -62,7 +62,11 @@ def make_record(folder: RunFolder, plan: Plan, hosts: int) -> dict[str, Any]:
     for experiment in plan.experiments:
         config, data = experiment.config, experiment.data
         if setup := before.get(config.design):
-            fixed = {key: getattr(setup.config, key) for _, key in _fixed_by_analyses(folder)}
+            fixed = {
+                key: getattr(ANALYSES[name].settings.of(setup.config), key, None)
+                or getattr(setup.config, key)
+                for name, key in _fixed_by_analyses(folder)
+            }
             config, data = config.model_copy(update=fixed), _merged(setup.data, data)
         setups[config.design] = Setup(config, data, versions, devices)
 
@@ -106,7 +110,7 @@ def _merged(before: Data, now: Data) -> Data:
 def _fixed_by_analyses(folder: RunFolder) -> list[tuple[str, str]]:
     """Each analysis that has rows, with each config section that it therefore fixes."""
     names = {row.analysis for row in folder.results.rows()} & ANALYSES.keys()
-    return [(name, key) for name in names for key in ANALYSES[name].fixed_keys]
+    return [(name, key) for name in names for key in ANALYSES[name].settings.fixed_keys]
 
 
 def _setups_with_rows(folder: RunFolder) -> dict[str, Setup]:

@@ -15,7 +15,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from sklearn.linear_model import LogisticRegression
 
 from jaxprobe.config.loading import validate
-from jaxprobe.config.settings import ProbeSettings
+from jaxprobe.config.probes import ProbeSettings
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.job import Job
 from jaxprobe.probes.metrics import accuracy

@@ -2,9 +2,11 @@
 
 import abc
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Float32, Int
@@ -30,6 +32,10 @@ class Vectors(abc.ABC):
         self, out: Float32[np.ndarray, "row width"], rows: Int[np.ndarray, "row"]
     ) -> None:
         """Copies `rows` into `out`, without a second copy of them all on the way."""
+
+    def take(self, rows: Int[np.ndarray, "row"]) -> Float32[jax.Array, "row width"]:
+        """On the default device. An accelerator compiles for each length of `rows`."""
+        return jax.device_put(self.read(rows))
 
     def read(self, rows: Int[np.ndarray, "row"] | None = None) -> Float32[np.ndarray, "row width"]:
         rows = np.arange(self.count) if rows is None else rows
@@ -147,3 +153,24 @@ class JoinedVectors(Vectors):
         ends = np.cumsum([part.width for part in self._parts[:-1]])
         for part, columns in zip(self._parts, np.split(out, ends, axis=1), strict=True):
             part.read_into(columns, rows)
+
+
+class CentredVectors(Vectors):
+    """Each language's rows, which begin at `starts`, less their mean. No label is used."""
+
+    def __init__(self, original: Vectors, starts: Int[np.ndarray, "language_and_end"]) -> None:
+        self._original, self._starts = original, starts
+        self.count, self.width = original.count, original.width
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        return digest("centred", self._original.fingerprint(np.arange(self.count)), self._starts)
+
+    def fingerprint(self, rows: Int[np.ndarray, "row"]) -> str:
+        return digest(self._identity, rows)
+
+    def read_into(self, out: Float[np.ndarray, "row width"], rows: Int[np.ndarray, "row"]) -> None:
+        self._original.read_into(out, rows)
+        for start, end in itertools.pairwise(self._starts):
+            if (own := (start <= rows) & (rows < end)).any():
+                out[own] -= self._original.read(np.arange(start, end)).mean(0, np.float64)

@@ -69,7 +69,12 @@ class Features:
                 digest(root.name, parts),
             )
             for readout in readouts
-            for parts in [[*readout, *filter(None, [encoder.readout_key(readout)])]]
+            for parts in [
+                [
+                    *readout[: 2 if readout.site == "residual" else 3],
+                    *filter(None, [encoder.readout_key(readout)]),
+                ]
+            ]
         }
 
     @property
@@ -151,9 +156,10 @@ class Features:
         title = f"Encoding {needed.sum():,} {kind} with {label}"
         with progress_bar(title, int(sizes.sum())) as advance:
             for batch in self._encoder.encode(sentences, readouts, needed):
-                if not all(np.isfinite(array).all() for array in batch.vectors.values()):
+                vectors = batch.on_host()
+                if not all(np.isfinite(array).all() for array in vectors.values()):
                     raise JaxprobeError(f"{label} gives NaN or infinite vectors.")
-                yield EncodedBatch(rows[batch.indices], batch.vectors)
+                yield EncodedBatch(rows[batch.indices], vectors)
                 advance(int(sizes[batch.indices].sum()))
 
     def _store(

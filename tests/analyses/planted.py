@@ -5,7 +5,8 @@ import pandas as pd
 
 from jaxprobe.analyses.base import Study
 from jaxprobe.analyses.registry import ANALYSES
-from jaxprobe.config.settings import Config, ProbeSettings
+from jaxprobe.config.probes import ProbeSettings
+from jaxprobe.config.settings import Config
 from jaxprobe.encoders.base import Readout
 from jaxprobe.results.tables import Row
 from jaxprobe.tasks.paired import draw_sample, paired_task

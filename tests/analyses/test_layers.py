@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxprobe.analyses.typology import geometry
-from jaxprobe.config.settings import GeometrySettings
+from jaxprobe.analyses.typology.geometry import GeometrySettings
 from tests.analyses.planted import (
     PAIR_NUMBER,
     SAMPLE,

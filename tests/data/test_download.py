@@ -4,10 +4,10 @@ import tarfile
 import pytest
 
 from jaxprobe import JaxprobeError
-from jaxprobe.config.loading import load_config
 from jaxprobe.data.corpora.files import read_corpus_files
 from jaxprobe.data.corpora.tatoeba import download_sentences
 from jaxprobe.data.languages import language_code
+from jaxprobe.runs.configs import load_config
 from jaxprobe.runs.experiments import load_experiments
 from jaxprobe.tasks import paired
 

@@ -9,8 +9,8 @@ import jaxprobe
 from jaxprobe.analyses.general.baselines import BASELINE_NAMES
 from jaxprobe.analyses.registry import ANALYSES
 from jaxprobe.cli import main
-from jaxprobe.config.loading import bundled_configs, flatten, load_configs
-from jaxprobe.config.settings import Config
+from jaxprobe.config.loading import bundled_configs, flatten
+from jaxprobe.runs.configs import RunConfig, load_configs
 from tests.support import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -41,7 +41,7 @@ def test_the_example_configs_load(tmp_path):
 
 def test_every_key_analysis_and_config_is_documented():
     analyses = [name for name, analysis in ANALYSES.items() if not analysis.follows]
-    names = [*flatten(Config().model_dump()), *bundled_configs()]
+    names = [*flatten(RunConfig().model_dump()), *bundled_configs()]
     reference = page("reference.md")
     of_analyses, of_configs = reference.split("\n## Analyses\n")[1].split("\n## Config files\n")
     assert [name for name in analyses if f"\n| `{name}` |" not in of_analyses] == []

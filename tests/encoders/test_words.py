@@ -81,7 +81,7 @@ def expected(folder, sentences, prompt, max_tokens):
             if characters & {*range(start, end)} and encoding.tokens()[token] not in ("▁", "Ġ")
         ]
 
-    for text, _, span in sentences:
+    for text, _, span, *_ in sentences:
         tokens = slice(None)
         if span:
             all_of_them = pieces(tokenizer(prompt + text, return_offsets_mapping=True), span)

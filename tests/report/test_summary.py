@@ -6,7 +6,7 @@ from jaxprobe.results.tables import Row
 
 def printed_lines(capsys, scores):
     rows = [
-        Row("typology", task, "probe", "e", layer, "mean", "mlp", seed=seed).scored(
+        Row("typology", task, "probe", "e", layer, "mean", head="mlp", seed=seed).scored(
             "macro_f1", value, 9
         )
         for (task, layer, seed), value in scores.items()

@@ -2,13 +2,9 @@ import pydantic
 import pytest
 
 from jaxprobe import JaxprobeError
-from jaxprobe.config.loading import (
-    bundled_configs,
-    from_command_line,
-    load_config,
-    load_configs,
-)
-from jaxprobe.config.settings import Config, ProbeSettings
+from jaxprobe.config.loading import bundled_configs, from_command_line
+from jaxprobe.config.probes import ProbeSettings
+from jaxprobe.runs.configs import RunConfig, load_config, load_configs
 from jaxprobe.system.memory import parse_size
 
 
@@ -16,7 +12,7 @@ from jaxprobe.system.memory import parse_size
 def test_bundled_configs_load_frozen(name):
     for config in load_configs(name, {}):
         assert (config.probe == ProbeSettings()) == (config.design not in ("sentence", "treebank"))
-        assert Config.model_validate(config.model_dump(mode="json")) == config
+        assert RunConfig.model_validate(config.model_dump(mode="json")) == config
         with pytest.raises(pydantic.ValidationError):
             config.seeds = 2
 
@@ -26,7 +22,7 @@ def test_a_file_with_overrides(tmp_path):
         'corpus = "texts"\nlayers = [0, "top"]\n[probe]\ndropout = 0.1\nl2 = 0.5\n', "utf-8-sig"
     )
     flags = {"probe.hidden": "[300, 100]", "tasks": "81A, 87A", "probe.reset_misses": "false"}
-    overrides = {key: from_command_line(key, text) for key, text in flags.items()}
+    overrides = {key: from_command_line(key, text, RunConfig) for key, text in flags.items()}
     config = load_config(path, overrides | {"probe": {"l2": 0.25}})
     assert (config.corpus, config.layers) == (str(tmp_path / "texts"), ("0", "top"))
     assert config.tasks == ("81A", "87A")

@@ -8,11 +8,11 @@ import sklearn.metrics
 
 import jaxprobe
 from jaxprobe import JaxprobeError
-from jaxprobe.config.loading import load_configs
 from jaxprobe.data.corpora import public as public_corpora
 from jaxprobe.data.corpora.files import read_corpus
 from jaxprobe.data.labels import features as labels
 from jaxprobe.data.languages import three_letter_code
+from jaxprobe.runs.configs import load_configs
 from jaxprobe.runs.experiments import load_experiments
 from tests.runs import toy_world
 from tests.support import SHARED, command, needs_shared

@@ -44,8 +44,8 @@ def test_the_run_folder(run, tmp_path):
     results, record = run()
     lines = (tmp_path / "out" / "results.csv").read_text().splitlines()
     assert (
-        lines[0] == "suite,task,analysis,encoder,layer,pooling,head,language,condition,seed,metric,"
-        "value,low,high,n"
+        lines[0] == "suite,task,analysis,encoder,layer,pooling,site,head,language,condition,seed,"
+        "metric,value,low,high,n"
     )
     assert lines[1].startswith("typology,93A,probe,tiny,3,mean,mlp,all,,0,macro_f1,0.")
     assert f"typology,81A,probe,majority,,,,all,,,macro_f1,{6 / 13},,,252" in lines

@@ -11,9 +11,9 @@ import scipy.stats
 import jaxprobe
 from jaxprobe.analyses.general.baselines import lookups
 from jaxprobe.analyses.statistics.scoring import score_answers
-from jaxprobe.config.loading import load_configs
 from jaxprobe.results.predictions import Answers
 from jaxprobe.results.tables import Row
+from jaxprobe.runs.configs import load_configs
 from jaxprobe.runs.experiments import load_experiments
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.trees import tree_distances

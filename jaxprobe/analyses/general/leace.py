@@ -20,6 +20,7 @@ from jaxprobe.analyses.base import (
 from jaxprobe.analyses.statistics.scoring import (
     main_score,
 )
+from jaxprobe.config.settings import Settings
 from jaxprobe.encoders.base import Readout
 from jaxprobe.errors import JaxprobeError, unknown
 from jaxprobe.probes.erasing import ErasedVectors
@@ -32,6 +33,12 @@ from jaxprobe.results.views import (
 )
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.task import Split
+
+
+class Keys(Settings, frozen=True):
+    erase: str = "language"
+
+    fixed_keys = ("erase", "tasks", "languages")
 
 
 def plan_leace(study: Study[Any]) -> Iterator[Trial[Any]]:
@@ -49,7 +56,7 @@ def plan_leace(study: Study[Any]) -> Iterator[Trial[Any]]:
 
 
 def plan_erase(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
-    concept = study.config.erase
+    concept = Keys.of(study.config).erase
     labelled, classes = _concept(study, concept)
     texts = pd.Series([study.items.sentences[row].text for row in labelled.rows], dtype=object)
 
@@ -149,8 +156,8 @@ LEACE = Analysis(
 ERASE = Analysis(
     plan=plan_erase,
     show=functools.partial(_show, "erase", "erasing another concept"),
-    method=lambda config: f"We erased {config.erase} with LEACE (Belrose et al. 2023).",
+    method=lambda config: f"We erased {Keys.of(config).erase} with LEACE (Belrose et al. 2023).",
     takes=LabelledTask,
     # The eraser is fitted on the tasks and languages of the run.
-    fixed_keys=("erase", "tasks", "languages"),
+    settings=Keys,
 )

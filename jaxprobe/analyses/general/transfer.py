@@ -7,13 +7,12 @@ group or its text with an item that the probe trained or stopped on.
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from pydantic import Field
 
 from jaxprobe.analyses.base import (
     Analysis,
@@ -24,6 +23,7 @@ from jaxprobe.analyses.base import (
 from jaxprobe.analyses.statistics.scoring import (
     score_answers,
 )
+from jaxprobe.config.settings import Settings
 from jaxprobe.data.languages import select_languages
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.errors import JaxprobeError
@@ -40,14 +40,20 @@ from jaxprobe.results.views import (
     Table,
     View,
 )
-from jaxprobe.system.hashing import digest
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.sources.base import Experiment, listed
 from jaxprobe.tasks.task import Split
-from jaxprobe.vectors.matrices import Vectors
+from jaxprobe.vectors.matrices import CentredVectors
 
 _MOST_LANGUAGES_DRAWN = 40
+
+
+class Keys(Settings, frozen=True):
+    train_languages: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    centre_languages: bool = False
+
+    fixed_keys = ("centre_languages",)
 
 
 def plan(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
@@ -60,7 +66,7 @@ def plan(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
         joined = _joined(tasks)
         starts = np.cumsum([0, *(len(task.items) for task in tasks)])
         own_study = study
-        if study.config.centre_languages:
+        if Keys.of(study.config).centre_languages:
             centre = functools.partial(CentredVectors, starts=starts)
             own_study = study.with_vectors(joined, centre)
         for source, start in zip(tasks, starts, strict=False):
@@ -84,14 +90,14 @@ def plan(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
 
 def _training_languages(experiment: Experiment) -> list[str]:
     trained = [task.language for task in experiment.tasks if task.trainable]
-    return select_languages(experiment.config.train_languages or trained, trained)
+    return select_languages(Keys.of(experiment.config).train_languages or trained, trained)
 
 
 def _rows_read(experiment: Experiment, items: Items) -> np.ndarray:
     """Of a language that is not trained on, only the test items need vectors."""
     sources, read = _training_languages(experiment), set[Sentence]()
     for task in experiment.tasks:
-        is_whole = task.language in sources or experiment.config.centre_languages
+        is_whole = task.language in sources or Keys.of(experiment.config).centre_languages
         for table in filter(None, [task.items, task.partners]):
             read.update(
                 table.sentences if is_whole else (table.sentences[row] for row in task.scored.rows)
@@ -191,7 +197,7 @@ def gaps(studies: Sequence[Study[Any]], folder: RunFolder) -> Iterator[Row]:
     rows = [row for row in folder.results.rows() if row.metric in metrics]
     kinds = (
         [("transfer", True)]
-        if studies[0].config.centre_languages
+        if Keys.of(studies[0].config).centre_languages
         else [("probe", False), ("transfer", True)]
     )
     own = {
@@ -243,27 +249,6 @@ def summarise(runs: Collection) -> Iterator[Table]:
         yield Table("", title, arrange.with_index(cells, "task", "trained on"))
 
 
-class CentredVectors(Vectors):
-    """Each language's rows, which begin at `starts`, less their mean. No label is used."""
-
-    def __init__(self, original: Vectors, starts: Int[np.ndarray, "language_and_end"]) -> None:
-        self._original, self._starts = original, starts
-        self.count, self.width = original.count, original.width
-
-    @functools.cached_property
-    def _identity(self) -> str:
-        return digest("centred", self._original.fingerprint(np.arange(self.count)), self._starts)
-
-    def fingerprint(self, rows: Int[np.ndarray, "row"]) -> str:
-        return digest(self._identity, rows)
-
-    def read_into(self, out: Float[np.ndarray, "row width"], rows: Int[np.ndarray, "row"]) -> None:
-        self._original.read_into(out, rows)
-        for start, end in itertools.pairwise(self._starts):
-            if (own := (start <= rows) & (rows < end)).any():
-                out[own] -= self._original.read(np.arange(start, end)).mean(0, np.float64)
-
-
 ANALYSIS = Analysis(
     plan=plan,
     finish=gaps,
@@ -271,9 +256,13 @@ ANALYSIS = Analysis(
     summarise=summarise,
     method=lambda config: (
         "Each language's probe was also tested on the others, with classes matched by name"
-        + (", after subtracting each language's mean vector." if config.centre_languages else ".")
+        + (
+            ", after subtracting each language's mean vector."
+            if Keys.of(config).centre_languages
+            else "."
+        )
     ),
     takes=LabelledTask,
     rows=_rows_read,
-    fixed_keys=("centre_languages",),
+    settings=Keys,
 )

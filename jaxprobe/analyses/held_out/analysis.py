@@ -24,6 +24,7 @@ from jaxprobe.system.devices import select_devices
 from jaxprobe.system.progress import progress_bar, say
 from jaxprobe.tasks.held_out.features import Level
 from jaxprobe.tasks.held_out.sentences import HALVES
+from jaxprobe.tasks.held_out.settings import HeldOutKeys
 from jaxprobe.tasks.held_out.task import HeldOutTask
 
 # About this many float32 squares, as wide as the vectors, are held at once.
@@ -37,11 +38,17 @@ def _adjust(config: Config, earlier: RunFolder | None) -> Config:
     """
     names = {parse_encoder_name(entry).label: entry for entry in config.encoders}
     setup = earlier.setups.get(config.design) if earlier and earlier.results else None
-    lines = earlier.table(TABLES[setup.config.held_out.test]).cells() if earlier and setup else ()
+    lines = (
+        earlier.table(TABLES[HeldOutKeys.of(setup.config).held_out.test]).cells()
+        if earlier and setup
+        else ()
+    )
     verdicts = [Verdict(*cells) for cells in lines]  # type: ignore[arg-type]
     used = {name for line in verdicts if line.encoder in names for name in line.controls.split(";")}
     for twin in filter(None, map(random_twin, config.encoders)):
-        if (label := parse_encoder_name(twin).label) in used or config.held_out.random_control:
+        if (label := parse_encoder_name(twin).label) in used or HeldOutKeys.of(
+            config
+        ).held_out.random_control:
             names.setdefault(label, twin)
     if lacking := sorted(used - {"", *BASELINE_NAMES, *names}):
         raise JaxprobeError(
@@ -93,8 +100,8 @@ def _swept(studies: Sequence[Study[HeldOutTask]]) -> list[Study[HeldOutTask]]:
 def finish(studies: Sequence[Study[HeldOutTask]], folder: RunFolder) -> Findings:
     experiment, config = studies[0].experiment, studies[0].config
     readouts = {study.encoder: _readouts(study, folder) for study in studies}
-    swept, table = _swept(studies), TABLES[config.held_out.test]
-    is_conditional = config.held_out.test == "conditional"
+    swept, table = _swept(studies), TABLES[HeldOutKeys.of(config).held_out.test]
+    is_conditional = HeldOutKeys.of(config).held_out.test == "conditional"
     if not config.char_ngrams:
         studies[0].note("The verdicts lack the char_ngrams control, which is turned off.")
     for level in dict.fromkeys(task.level for task in studies[0].tasks):
@@ -144,7 +151,7 @@ def _scores(
     seen = breakdowns.seen_languages(study) if is_conditional and not is_ngrams else None
     tasks = [task for task in study.tasks if task.level is level]
     by_task: list[list[Answers]] = [[] for _ in tasks]
-    for (layer, pooling), sweep in zip(readouts, sweeps, strict=True):
+    for (layer, pooling, _), sweep in zip(readouts, sweeps, strict=True):
         for task, map_, layers in zip(tasks, sweep.maps, by_task, strict=True):
             key = Row.of(task, "probe", study.encoder)._replace(head="ridge")
             if not is_ngrams:
@@ -175,6 +182,7 @@ ANALYSIS = Analysis(
     summarise=views.summarise,
     takes=HeldOutTask,
     follows=("probe", "compare"),
+    settings=HeldOutKeys,
     adjust=_adjust,
     readouts=_readouts,
     memory=_memory,

@@ -18,6 +18,7 @@ from jaxprobe.results.collection import Collection
 from jaxprobe.results.predictions import Answers
 from jaxprobe.results.tables import Row
 from jaxprobe.results.views import Table, View
+from jaxprobe.tasks.held_out.settings import HeldOutKeys
 from jaxprobe.tasks.held_out.task import HeldOutTask
 from jaxprobe.tasks.sources.labelling import language_codes
 
@@ -30,7 +31,7 @@ def pretrained_on(config: Config, name: EncoderName) -> list[str]:
     own = config.by_encoder.get(name.label) or config.by_encoder.get(
         name.label.removeprefix("random:"), EncoderChoices()
     )
-    given = own.pretraining_languages or config.held_out.pretraining_languages
+    given = own.pretraining_languages or HeldOutKeys.of(config).held_out.pretraining_languages
     return language_codes(given or pretraining_languages(name.location))
 
 

@@ -93,7 +93,7 @@ def _controls(runs: Collection, verdicts: pd.DataFrame) -> Figure:
 
 def _votes(runs: Collection, line: Any) -> Iterator[Figure]:
     """One feature's held-out predictions, at the layer of its verdict."""
-    key = Row("typology", line.task, "probe", line.encoder, line.layer, line.pooling, "ridge")
+    key = Row("typology", line.task, "probe", line.encoder, line.layer, line.pooling, head="ridge")
     votes, setups = runs.predictions(key.under(line.condition))
     if not len(votes):
         return

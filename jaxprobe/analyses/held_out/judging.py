@@ -129,7 +129,7 @@ def judge(
     same = same_tasks(level.tasks)
     for task, (evidence, score, scores, unbeaten) in zip(level.tasks, cases, strict=True):
         unbeaten, size = [*unbeaten, *obstacles(evidence)], len(task.languages)
-        layer, pooling = readouts[evidence.layer] if readouts else ("", "")
+        layer, pooling = readouts[evidence.layer][:2] if readouts else ("", "")
         verdict = line(task, NOT_SHOWN if unbeaten else ENCODED)._replace(
             not_shown_to_beat=";".join(unbeaten),
             layer=str(layer),

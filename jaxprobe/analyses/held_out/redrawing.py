@@ -13,10 +13,10 @@ from jaxprobe.analyses.held_out.confounds import Variances, confound_covariance,
 from jaxprobe.analyses.held_out.evidence import Evidence
 from jaxprobe.analyses.held_out.ridge import Sweep, class_scores, one_hot
 from jaxprobe.analyses.statistics.intervals import holm
-from jaxprobe.config.settings import HeldOutSettings
 from jaxprobe.system.hashing import digest
 from jaxprobe.tasks.held_out.atlas import Atlas
 from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
+from jaxprobe.tasks.held_out.settings import HeldOutSettings
 
 # Ancestry needs little, because the redrawn labels allow for it as well.
 _VARIANCES = Variances(script=30, nearness=10)

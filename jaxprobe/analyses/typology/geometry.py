@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+import pydantic
 from jaxtyping import Int
+from pydantic import Field
 
 from jaxprobe.analyses.base import Analysis, Study
-from jaxprobe.config.settings import Config
+from jaxprobe.config.settings import Config, Settings
 from jaxprobe.data.languages import language_or_glottocode
 from jaxprobe.encoders.base import Readout
 from jaxprobe.errors import JaxprobeError
@@ -27,9 +29,24 @@ _KEY = ["encoder", "layer", "pooling", "id"]
 _NEIGHBOURS = 10
 
 
+class GeometrySettings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    # Any languages of the corpus. None means the run's test languages.
+    languages: tuple[str, ...] | None = Field(default=None, min_length=1)
+    # In all, shared equally between the languages.
+    sentences: int = Field(default=2100, ge=10)
+    dimensions: int = Field(default=10, ge=2)
+    perplexity: float = Field(default=30.0, gt=0)
+
+
+class Keys(Settings, frozen=True):
+    geometry: GeometrySettings = GeometrySettings()
+
+    fixed_keys = ("geometry",)
+
+
 def languages(config: Config) -> list[str]:
     pairs = select_pairs(config.languages, parse_pairs(config.pairs))
-    spellings = config.geometry.languages or [pair.test for pair in pairs]
+    spellings = Keys.of(config).geometry.languages or [pair.test for pair in pairs]
     for spelling in spellings:
         if language_or_glottocode(spelling) is None:
             raise JaxprobeError(f"geometry.languages: {spelling!r} is not a language code or name.")
@@ -39,7 +56,7 @@ def languages(config: Config) -> list[str]:
 def drawn_rows(config: Config, items: Items) -> Int[np.ndarray, "row"]:
     """An equal share of each language's sentences, leaving out those used for validation."""
     scored = [rows[~items.is_validation[rows]] for rows in map(items.rows_of, languages(config))]
-    share = max(config.geometry.sentences // len(scored), 2)
+    share = max(Keys.of(config).geometry.sentences // len(scored), 2)
     return np.concatenate([rows[:share] for rows in scored])
 
 
@@ -60,7 +77,9 @@ def finish(studies: Sequence[Study[PairedTask]], folder: RunFolder) -> Iterator[
             rows, points = project(study, readout)
             points = points.astype(dict.fromkeys(points.select_dtypes("float"), "float32"))
             table = folder.table(TableFormat(_FILE, [*_KEY[:-1], *points], len(_KEY)))
-            table.update((study.encoder, *readout, *line) for line in points.astype(str).to_numpy())
+            table.update(
+                (study.encoder, *readout[:2], *line) for line in points.astype(str).to_numpy()
+            )
             yield from rows
             advance(1)
 
@@ -76,7 +95,7 @@ def project(study: Study[PairedTask], readout: Readout) -> tuple[list[Row], pd.D
     from sklearn.manifold import TSNE
     from sklearn.neighbors import NearestNeighbors
 
-    items, settings, key = study.items, study.config.geometry, _key(study, readout)
+    items, settings, key = study.items, Keys.of(study.config).geometry, _key(study, readout)
     rows = drawn_rows(study.config, items)
     vectors = study.vectors[readout].read(rows).astype(np.float64)
     names = items.languages[rows]
@@ -125,6 +144,6 @@ ANALYSIS = Analysis(
     takes=PairedTask,
     languages=languages,
     rows=lambda experiment, items: drawn_rows(experiment.config, items),
-    fixed_keys=("geometry",),
+    settings=Keys,
     is_slow=True,
 )

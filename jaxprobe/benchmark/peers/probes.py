@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Int
 
 from jaxprobe.benchmark.peers.encoders import Model, Transformers
-from jaxprobe.config.settings import ProbeSettings
+from jaxprobe.config.probes import ProbeSettings
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.tasks.task import Split
 

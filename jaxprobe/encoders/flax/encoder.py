@@ -254,7 +254,7 @@ class FlaxEncoder(PretrainedEncoder):
         return stage
 
     def _deepest(self, readouts: Sequence[Readout]) -> int:
-        return max(self.depth if layer == "mean" else layer for layer, _ in readouts)
+        return max(self.depth if layer == "mean" else layer for layer, *_ in readouts)
 
     def _plan(self) -> _Plan:
         """Whether to stream, from the sizes of the weights and of a batch, for every layer."""

@@ -86,7 +86,7 @@ def export_sentences(path: Path, sentences: Iterable[Sentence]) -> int:
     # JSON escapes all but ASCII, so that no reader's encoding or line separators can shift rows.
     lines = (
         json.dumps({"text": text, "language": language}) if with_languages else text
-        for text, language, _ in listed
+        for text, language, *_ in listed
     )
     content = "".join(f"{line}\n" for line in lines).encode()
     if path.exists() and path.read_bytes() != content:

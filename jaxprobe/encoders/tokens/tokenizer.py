@@ -40,6 +40,8 @@ class Tokenised(NamedTuple):
     texts: Int[np.ndarray, "item"]
     first: Int[np.ndarray, "item"]
     stop: Int[np.ndarray, "item"]
+    # Where there are pairs: the tokenizer's segment id for each token.
+    type_ids: Int[np.ndarray, "token"] | None = None
 
     def sequences(self) -> list[Int[np.ndarray, "token"]]:
         return np.split(self.ids, np.cumsum(self.lengths))[:-1]
@@ -249,7 +251,7 @@ def _spans(
     spans = np.array([word.span for word in chosen], np.int64)
     sizes = np.array([len(word.text) for word in chosen])
     if (is_bad := (spans[:, 0] < 0) | (spans[:, 0] >= spans[:, 1]) | (spans[:, 1] > sizes)).any():
-        text, _, span = chosen[is_bad.argmax()]
+        text, _, span, *_ = chosen[is_bad.argmax()]
         raise JaxprobeError(f"The span {span} is not a stretch of the characters of {text!r}.")
     return spans
 

@@ -172,7 +172,7 @@ class LaserEncoder(Encoder):
 
     def _ids(self, sentences: Sequence[Sentence]) -> Iterator[np.ndarray]:
         return (
-            self._piece_ids(text, self.language_key(language)) for text, language, _ in sentences
+            self._piece_ids(text, self.language_key(language)) for text, language, *_ in sentences
         )
 
     def _look_up(self, text: str, rules: str) -> np.ndarray:

@@ -115,7 +115,7 @@ def encode_by_length(
 
     `items` says which stretches of the sequences to pool. Without it, each is pooled whole.
     """
-    deepest = max(depth if layer == "mean" else layer for layer, _ in readouts)
+    deepest = max(depth if layer == "mean" else layer for layer, *_ in readouts)
     sizes = np.array([len(sequence) for sequence in sequences], np.int64)
     texts, first, stop = items[3:] if items else (np.arange(len(sizes)), 0 * sizes, sizes)
     by_text, counts = np.argsort(texts, kind="stable"), np.bincount(texts, minlength=len(sizes))

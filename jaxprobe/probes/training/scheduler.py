@@ -114,7 +114,7 @@ class Scheduler:
                 if number:
                     release_memory()  # of the last wave
                 rows = max(other.rows for other in waves if other.width == wave.width)
-                yield from self._run_wave(
+                yield from self.run_on(
                     {index: jobs[index] for index in wave.job_indices},
                     VectorTable(wave.matrices, mesh_of(self.devices), rows),
                     between_epochs,
@@ -128,7 +128,7 @@ class Scheduler:
         finished = dict(self.run(jobs))
         return [finished[index] for index in range(len(jobs))]
 
-    def _run_wave(
+    def run_on(
         self, jobs: Mapping[int, Job], table: VectorTable, between_epochs: Callable[[], None]
     ) -> Iterator[tuple[int, Outcome]]:
         sharers: dict[str, dict[int, Job]] = defaultdict(dict)

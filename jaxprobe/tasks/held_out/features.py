@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Int
 
-from jaxprobe.config.settings import HeldOutSettings
 from jaxprobe.tasks.held_out.atlas import Atlas
+from jaxprobe.tasks.held_out.settings import HeldOutSettings
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from jaxprobe.config.settings import HeldOutSettings
 from jaxprobe.data.corpora.corpus import Corpus
 from jaxprobe.data.labels.features import Labels
 from jaxprobe.data.labels.matching import Match, Matching
@@ -15,6 +14,7 @@ from jaxprobe.system.hashing import digest
 from jaxprobe.tasks.held_out.atlas import Atlas, Language
 from jaxprobe.tasks.held_out.creoles import place_creoles
 from jaxprobe.tasks.held_out.sentences import HalvedSample, draw_halves
+from jaxprobe.tasks.held_out.settings import HeldOutSettings
 from jaxprobe.tasks.sources.base import LANGUAGE_NOTES, MOST_NAMED, listed
 from jaxprobe.tasks.sources.labelling import values_by_language
 

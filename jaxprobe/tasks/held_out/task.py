@@ -17,6 +17,7 @@ from jaxprobe.system.files import chosen_cache_folder
 from jaxprobe.system.hashing import text_digest
 from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
 from jaxprobe.tasks.held_out.sentences import HALVES, HalvedSample
+from jaxprobe.tasks.held_out.settings import HeldOutKeys
 from jaxprobe.tasks.held_out.survey import make_survey
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.sources.base import (
@@ -168,7 +169,7 @@ _FIXED_KEYS = [
 
 
 def load(config: Config, extra_languages: Sequence[str] = ()) -> Experiment:
-    settings = config.held_out
+    settings = HeldOutKeys.of(config).held_out
     config = config.model_copy(update={"corpus": config.corpus or "sib200"})
     cache = chosen_cache_folder(config.cache_dir)
     downloads = cache / "downloads"
@@ -236,7 +237,10 @@ def _fingerprints(data: Data) -> list[Fingerprints]:
 
 
 def _describe(config: Config, data: Data) -> Description:
-    levels, draws = " and ".join(config.held_out.levels), config.held_out.draws
+    levels, draws = (
+        " and ".join(HeldOutKeys.of(config).held_out.levels),
+        HeldOutKeys.of(config).held_out.draws,
+    )
     tests = {
         "conditional": "A feature counts as encoded if ridge probes' held-out scores correlate "
         "with it once ancestry, script and area are taken out of both, by a wild bootstrap of "
@@ -248,7 +252,8 @@ def _describe(config: Config, data: Data) -> Description:
     return Description(
         f"Typological features with each {levels} held out: {sample_outline(config, data)}",
         "Each held-out language cast one vote, and the score is balanced accuracy over languages, "
-        f"with 95% intervals from a Bayesian bootstrap. {tests[config.held_out.test]}",
+        "with 95% intervals from a Bayesian bootstrap. "
+        + tests[HeldOutKeys.of(config).held_out.test],
         PAPER,
         [config.corpus or "tatoeba", config.labels or "wals"],
     )

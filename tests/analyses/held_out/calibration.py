@@ -16,7 +16,7 @@ from jaxprobe.analyses.held_out import conditional
 from jaxprobe.analyses.held_out.judging import obstacles, weigh
 from jaxprobe.analyses.held_out.ridge import votes
 from jaxprobe.analyses.statistics.intervals import balanced_accuracy, resamples
-from jaxprobe.config.loading import load_configs
+from jaxprobe.runs.configs import load_configs
 from jaxprobe.runs.experiments import load_experiments
 from jaxprobe.tasks.held_out.features import Level
 from tests.analyses.held_out import histories, worlds

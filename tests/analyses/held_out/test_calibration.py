@@ -7,9 +7,9 @@ import pytest
 import threadpoolctl
 
 from jaxprobe.analyses.held_out import judging
-from jaxprobe.config.settings import HeldOutSettings
 from jaxprobe.tasks.held_out.atlas import Atlas, Language
 from jaxprobe.tasks.held_out.features import Level
+from jaxprobe.tasks.held_out.settings import HeldOutSettings
 from tests.analyses.held_out import calibration, histories, worlds
 
 GENUS_SIZES = [

@@ -5,9 +5,9 @@ import scipy
 from jaxprobe.analyses.held_out import conditional
 from jaxprobe.analyses.held_out.confounds import confound_covariance
 from jaxprobe.analyses.held_out.ridge import Sweep
-from jaxprobe.config.settings import HeldOutSettings
 from jaxprobe.tasks.held_out.atlas import Atlas, Language
 from jaxprobe.tasks.held_out.features import Level
+from jaxprobe.tasks.held_out.settings import HeldOutSettings
 from tests.analyses.held_out import worlds
 
 _random = np.random.default_rng(0)

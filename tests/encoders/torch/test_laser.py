@@ -47,7 +47,7 @@ def test_sentence_vectors_match_laserembeddings(laser1, laser1_folder):
     sentences = [*sample, *OTHERS]
     names = ("93langs.fcodes", "93langs.fvocab", LASER_CHECKPOINT)
     oracle = laserembeddings.Laser(*(str(laser1_folder / name) for name in names))
-    texts, languages, _ = map(list, zip(*sentences, strict=True))
+    texts, languages, *_ = map(list, zip(*sentences, strict=True))
     expected = oracle.embed_sentences(texts, languages)
     assert worst_error(encode(laser1, sentences, [TOP]), {TOP: expected}) < 1e-4
     wrong_language = [Sentence(text, "de") for text in texts]

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from jaxprobe.config.settings import HeldOutSettings
 from jaxprobe.data.corpora.corpus import CorpusBuilder
 from jaxprobe.tasks.held_out.atlas import Atlas, Language
 from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
 from jaxprobe.tasks.held_out.sentences import draw_halves
+from jaxprobe.tasks.held_out.settings import HeldOutSettings
 from jaxprobe.tasks.held_out.task import held_out_task
 from jaxprobe.tasks.items import Items
 
