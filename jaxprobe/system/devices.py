@@ -99,6 +99,16 @@ def precisely(device: jax.Device | None = None) -> Iterator[None]:
         yield
 
 
+def matmul_precision(name: str, device: jax.Device) -> str:
+    """For `jax.default_matmul_precision`. `auto` is the fastest that is within 1e-4 of float32."""
+    if name != "auto":
+        return name
+    # AMD's cards give a name here, and not a number.
+    capability = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    has_bfloat16 = device.platform == "tpu" or (capability.isdecimal() and int(capability) >= 8)
+    return "BF16_BF16_F32_X3" if has_bfloat16 else "highest"
+
+
 def one_blas_thread() -> contextlib.AbstractContextManager[object]:
     """For many small matrices, on which threads spend longer meeting than working."""
     return _blas_libraries().limit(limits=1, user_api="blas")
