@@ -252,8 +252,8 @@ class ElmoEncoder(Encoder):
                 continue
             texts = (sentences[row].text for row in rows)
             own = None if needed is None else needed[rows]
-            for indices, vectors in self._encode_with(folder, texts, readouts, own):
-                yield EncodedBatch(rows[indices], vectors)
+            for batch in self._encode_with(folder, texts, readouts, own):
+                yield batch._replace(indices=rows[batch.indices])
 
     def _encode_with(
         self,

@@ -117,7 +117,7 @@ def encode_by_length(
     """
     deepest = max(depth if layer == "mean" else layer for layer, *_ in readouts)
     sizes = np.array([len(sequence) for sequence in sequences], np.int64)
-    texts, first, stop = items[3:] if items else (np.arange(len(sizes)), 0 * sizes, sizes)
+    texts, first, stop = items[3:6] if items else (np.arange(len(sizes)), 0 * sizes, sizes)
     by_text, counts = np.argsort(texts, kind="stable"), np.bincount(texts, minlength=len(sizes))
     starts = starts_of(counts)
     lengths = sizes + network.added_tokens
