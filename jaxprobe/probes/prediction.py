@@ -50,8 +50,8 @@ class _Test:
 
     jobs: dict[int, Job]
     probe: TrainedProbe
-    # Predictions and losses, a tile at a time.
-    results: list[tuple[np.ndarray, np.ndarray]] = dataclasses.field(default_factory=list)
+    # Predictions, losses and scores, a tile at a time.
+    results: list[list[np.ndarray]] = dataclasses.field(default_factory=list)
 
     @property
     def job(self) -> Job:
@@ -101,9 +101,9 @@ class Predictor:
         while len(self._started) > left:
             tests, calls = self._started.popleft()
             for owners, results in calls:
-                predictions, losses = jax.device_get(results)
+                fetched = jax.device_get(results)
                 for place, (test, size) in zip(self._places(), owners, strict=False):
-                    test.results.append((predictions[place, :, :size], losses[place, :, :size]))
+                    test.results.append([part[place, :, :size] for part in fetched])
             for test in tests:
                 yield from self._outcomes(test)
 
@@ -163,7 +163,7 @@ class Predictor:
     def _outcomes(self, test: _Test) -> Outcomes:
         job, probe, views = test.job, test.probe, len(test.job.views) + 1
         ends = np.cumsum([len(split) for split in test.splits.values()])[:-1]
-        predictions, losses = (
+        predictions, losses, margins = (
             dict(
                 zip(
                     test.splits,
@@ -181,7 +181,10 @@ class Predictor:
         elif math.isnan(probe.validation_score):
             probe = ridge.with_validation_score(job, probe, self._table)
         found, lost = predictions["test"], losses["test"]
-        outcome = checked = Outcome(probe, found[0], lost[0], found[1:], lost[1:])
+        outcome = Outcome(probe, found[0], lost[0], found[1:], lost[1:])
+        if job.classes == 2:
+            outcome = dataclasses.replace(outcome, scores=margins["test"][0])
+        checked = outcome
         if "sample" in test.splits:
             collapse = self._check.judge(job, predictions["sample"][0])
             checked = dataclasses.replace(outcome, collapse=collapse)
@@ -197,42 +200,43 @@ def predict_tiles(
     mesh: jax.sharding.Mesh,
     tiles: Tile,
     table: Float[Array, "row width"],
-) -> tuple[Shaped[Array, "tile view item *rank"], Float[Array, "tile view item"]]:
+) -> tuple[Shaped[Array, "tile view item *rank"], ...]:
     """Predictions and losses. A device takes one block of rows at a time, and skips padding."""
 
-    def predict_tile(table: Array, tile: Tile) -> tuple[Array, Array]:
+    def predict_tile(table: Array, tile: Tile) -> tuple[Array, ...]:
         weights, subtracted = tile.weights, tile.subtracted
         if head.standardise:
             subtracted = subtracted * weights["input_factor"][:, None]
         shifts = head.project(weights, subtracted)
 
-        def add_block(index: Array, results: tuple[Array, Array]) -> tuple[Array, Array]:
+        def add_block(index: Array, results: tuple[Array, ...]) -> tuple[Array, ...]:
             rows, labels = (array.reshape(-1, block)[index] for array in (tile.rows, tile.labels))
             # The projection is linear, so all views share the one large matmul.
             vectors = head.standardised(weights, gather(table, tile.starts, rows))
             projected = head.project(weights, vectors)
 
-            def predict_view(shift: Array) -> tuple[Array, Array]:
+            def predict_view(shift: Array) -> tuple[Array, ...]:
                 logits = head.logits(weights, projected - shift, tile.classes)
                 answers = head.answers(weights, logits)
                 if head.objective == "numbers":
-                    return answers, jnp.square(answers - labels)
-                return answers.astype(jnp.int32), cross_entropy(logits, labels)
+                    return answers, jnp.square(answers - labels), answers
+                margins = logits[:, 1] - logits[:, 0]
+                return answers.astype(jnp.int32), cross_entropy(logits, labels), margins
 
             def write(whole: Array, part: Array) -> Array:
                 return jax.lax.dynamic_update_slice_in_dim(whole, part, index * block, 1)
 
             if head.objective == "distances":
-                return write(results[0], projected[None]), results[1]
+                return write(results[0], projected[None]), *results[1:]
             return jax.tree.map(write, results, jax.lax.map(predict_view, shifts))
 
         shape = (len(shifts), len(tile.rows))
-        empty = (jnp.zeros(shape, tile.labels.dtype), jnp.zeros(shape, jnp.float32))
+        empty = (jnp.zeros(shape, tile.labels.dtype), *[jnp.zeros(shape, jnp.float32)] * 2)
         if head.objective == "distances":
-            empty = (jnp.zeros((*shape, head.class_slots), jnp.float32), empty[1][:, :0])
+            empty = (jnp.zeros((*shape, head.class_slots), jnp.float32), *[empty[1][:, :0]] * 2)
         return jax.lax.fori_loop(0, -(-tile.size // block), add_block, empty)
 
-    def on_device(tiles: Tile, table: Array) -> tuple[Array, Array]:
+    def on_device(tiles: Tile, table: Array) -> tuple[Array, ...]:
         return jax.lax.map(functools.partial(predict_tile, table), tiles)
 
     with jax.default_matmul_precision(matmul_precision):

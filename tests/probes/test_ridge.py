@@ -75,3 +75,12 @@ def test_an_eraser_of_numbers_is_a_function_fitted_once(tmp_path, monkeypatch):
     np.testing.assert_array_equal(eraser(inputs), erased.read())
     with pytest.raises(JaxprobeError, match="takes the shape"):
         eraser(inputs[:, :5])
+
+
+@pytest.mark.parametrize("ridge_penalty", [None, 0.3])
+def test_two_classes_get_the_difference_of_their_logits(ridge_penalty):
+    job = dataclasses.replace(cluster_job(classes=2, hidden=()), ridge_penalty=ridge_penalty)
+    (outcome,) = scheduler().outcomes([job])
+    weights = outcome.probe.weights
+    logits = job.vectors[0].read(job.test.rows) @ weights["kernel0"].T + weights["bias0"]
+    np.testing.assert_allclose(outcome.scores, logits[:, 1] - logits[:, 0], atol=1e-5)
