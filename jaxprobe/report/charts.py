@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from jaxprobe.report import style
 from jaxprobe.report.heatmaps import heatmaps
 from jaxprobe.report.style import LINE, figure_width, lines_in, width_of, wrapped
-from jaxprobe.results.views import Chart, Curves, Dots, Heatmaps, Map, Points, Ranked
+from jaxprobe.results.views import Chart, CurvePanels, Curves, Dots, Heatmaps, Map, Points, Ranked
 
 _DASHES = ("--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)))
 _LEGEND_KEY = 0.42
@@ -20,12 +21,14 @@ _DODGE = 0.05
 # Cells of 3°, from 78° north and 180° west, in which Glottolog 5.1 (CC BY 4.0) has a language.
 _WORLD, _CELL_DEGREES, _NORTH = Path(__file__).with_name("world.txt"), 3, 78
 _PANELS_ACROSS, _PANELS_PER_FIGURE = 3, 18
+_CURVES_PER_FIGURE = 10
 
 
 def draw(chart: Chart) -> Iterator[Figure]:
     """In as many parts as it needs to stay legible."""
     drawers: dict[type, Any] = {
         Curves: _curves,
+        CurvePanels: _curve_panels,
         Heatmaps: heatmaps,
         Dots: _dots,
         Ranked: _ranked,
@@ -40,37 +43,64 @@ def collapse_note(chart: Chart) -> str:
     marks: list[Any] = []
     if isinstance(chart, Curves):
         marks = [line.get("collapsed") for line in chart.lines.values()]
+    elif isinstance(chart, CurvePanels):
+        return max(map(collapse_note, chart.panels.values()))
     elif isinstance(chart, Heatmaps):
         marks = [panel.collapsed for panel in chart.panels]
     is_marked = any(mark is not None and np.any(mark) for mark in marks)
-    return " Red outlines mark scores with a probe that failed to learn." * is_marked
+    return " Red outlines mark scores with a probe that failed to learn." if is_marked else ""
 
 
 def _curves(chart: Curves) -> Iterator[Figure]:
-    lines, levels, across, up = chart
-    figure = _with_room_for_legend(1 + 0.3 * figure_width(), [*lines, *levels])
-    axes, handles = figure.subplots(), []
-    for index, unordered in enumerate(lines.values()):
-        line, mark = unordered.sort_index(), style.mark(index)
-        handles += axes.plot(line.index, line.value, **mark)
+    return _curve_panels(CurvePanels({"": chart}))
+
+
+def _curve_panels(chart: CurvePanels) -> Iterator[Figure]:
+    panels = chart.panels
+    lines = list(dict.fromkeys(name for panel in panels.values() for name in panel.lines))
+    levels = list(dict.fromkeys(name for panel in panels.values() for name in panel.levels))
+    across = 1 if len(panels) == 1 else 2
+    for chosen in style.in_even_parts(len(panels), _CURVES_PER_FIGURE):
+        titles = list(panels)[chosen]
+        down = -(-len(titles) // across)
+        height = 0.3 + down * (0.7 + 0.3 * figure_width()) / across**0.5
+        figure, handles = _with_room_for_legend(height, [*lines, *levels]), {}
+        for place, title in enumerate(titles):
+            axes = figure.add_subplot(down, across, place + 1)
+            handles |= _plot_curves(axes, panels[title], lines, levels)
+            axes.set(
+                title=wrapped(title, figure_width() / across - 0.45),
+                xlabel=wrapped(panels[title].across, figure_width() / across - 0.3)
+                if place >= len(titles) - across
+                else "",
+                ylabel=panels[title].up if place % across == 0 else "",
+            )
+        names = [name for name in (*lines, *levels) if name in handles]
+        _add_legend(figure, [handles[name] for name in names], names)
+        yield figure
+
+
+def _plot_curves(axes: Axes, chart: Curves, lines: list[str], levels: list[str]) -> dict[str, Any]:
+    """A line's place in `lines` or `levels` decides its look, so that panels agree."""
+    handles = {}
+    for name, unordered in chart.lines.items():
+        line, mark = unordered.sort_index(), style.mark(lines.index(name))
+        (handles[name],) = axes.plot(line.index, line.value, **mark)
         if "low" in line:
             axes.fill_between(
                 line.index, line.low, line.high, color=mark["color"], alpha=0.13, lw=0
             )
-        if "collapsed" in line:
-            failed = line[line.collapsed]
+        if "collapsed" in line and len(failed := line[line.collapsed]):
             axes.plot(failed.index, failed.value, "o", ms=6, mfc="none", mec=style.WARNING, mew=0.8)
-    for index, level in enumerate(levels.values()):
-        shade = str(0.25 + 0.2 * (index // len(_DASHES) % 3))
-        dashes = _DASHES[index % len(_DASHES)]
-        handles.append(axes.axhline(level, color=shade, linestyle=dashes, linewidth=0.7))
-    if all(line.index.dtype.kind == "i" for line in lines.values()):
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    for name, level in chart.levels.items():
+        turn, kind = divmod(levels.index(name), len(_DASHES))
+        shade = str(0.25 + 0.2 * (turn % 3))
+        handles[name] = axes.axhline(level, color=shade, linestyle=_DASHES[kind], linewidth=0.7)
+    if all(line.index.dtype.kind == "i" for line in chart.lines.values()):
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.ticklabel_format(axis="y", useOffset=False, style="plain")
-    axes.set(xlabel=across, ylabel=up)
-    _add_legend(figure, handles, [*lines, *levels])
-    yield figure
+    return handles
 
 
 def _dots(chart: Dots) -> Iterator[Figure]:

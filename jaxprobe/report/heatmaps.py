@@ -15,11 +15,13 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxprobe.report import style
 from jaxprobe.report.style import GAP, LINE, figure_width, lines_in, width_of, wrapped
-from jaxprobe.results.views import Heatmaps, Panel, Scale
+from jaxprobe.results.views import DIVERGING, Heatmaps, Panel, Scale
 
 _WIDEST_LABEL = 1.0
 _WIDEST_CELL = 0.6
 _CELL_PADDING = 0.025
+# Of a fitted scale, so that colours do not make much of the last digit.
+_LEAST_RANGE = 0.05
 _BAR = 0.07
 _BAR_BESIDE, _BAR_BELOW = 0.5, _BAR + 2 * LINE + 4 * GAP
 _COLLAPSED_CELL: dict[str, Any] = {"fill": False, "ec": style.WARNING, "lw": 1, "clip_on": False}
@@ -36,7 +38,7 @@ def short_number(value: float) -> str:
 
 
 def heatmaps(chart: Heatmaps) -> Iterator[Figure]:
-    panels, scale, across = chart
+    panels, scale = chart.panels, chart.scale
     columns = list(dict.fromkeys(column for panel in panels for column in panel.values))
     panels = [
         dataclasses.replace(panel, values=panel.values.reindex(columns=columns))
@@ -45,9 +47,12 @@ def heatmaps(chart: Heatmaps) -> Iterator[Figure]:
     ]
     if all(panel.values.size == 1 for panel in panels):  # a number alone makes no figure
         return
+    if scale.is_shared:
+        scale = scale._replace(limits=_limits(scale, panels))
     left = 2 * GAP + max(width_of(label) for panel in panels for label in _row_labels(panel))
+    left += LINE + GAP if chart.down else 0
     has_aside = any(panel.aside is not None for panel in panels)
-    room = figure_width() - left - (_BAR_BESIDE if has_aside or scale.limits is None else GAP)
+    room = figure_width() - left - (_BAR_BESIDE if has_aside or not scale.is_shared else GAP)
     texts = [
         str(text)
         for panel in panels
@@ -58,7 +63,17 @@ def heatmaps(chart: Heatmaps) -> Iterator[Figure]:
     for chosen in style.in_even_parts(len(columns), int(room / narrowest)):
         cell = min(room / len(columns[chosen]), max(_WIDEST_CELL, narrowest))
         for page in _pages([_part(panel, columns=chosen) for panel in panels]):
-            yield _draw(page, scale, across, left, cell)
+            yield _draw(chart._replace(panels=page, scale=scale), left, cell)
+
+
+def _limits(scale: Scale, panels: Sequence[Panel]) -> tuple[float, float]:
+    if scale.limits:
+        return scale.limits
+    values = np.ma.masked_invalid(np.vstack([panel.values.to_numpy(float) for panel in panels]))
+    if scale.colours == DIVERGING:
+        reach = max(abs(values - scale.centre).max(), _LEAST_RANGE / 2)
+        return scale.centre - reach, scale.centre + reach
+    return min(values.min(), values.max() - _LEAST_RANGE), values.max()
 
 
 def _row_labels(panel: Panel) -> list[str]:
@@ -103,10 +118,11 @@ def _column_labels(columns: Sequence[object], cell: float) -> tuple[list[str], i
     return upright, 90, max(map(width_of, upright))
 
 
-def _draw(panels: list[Panel], scale: Scale, across: str, left: float, cell: float) -> Figure:
+def _draw(chart: Heatmaps, left: float, cell: float) -> Figure:
+    panels, scale, across, down = chart
     labels, rotation, label_height = _column_labels(list(panels[0].values), cell)
     width = cell * len(labels)
-    has_bar_below = bool(scale.title) and scale.limits is not None
+    has_bar_below = bool(scale.title) and scale.is_shared
     below = label_height + 2 * GAP + bool(across) * (LINE + GAP) + has_bar_below * _BAR_BELOW
     top = height = below + sum(sum(_heights(panel)) for panel in panels)
     figure = Figure((figure_width(), height))
@@ -122,7 +138,7 @@ def _draw(panels: list[Panel], scale: Scale, across: str, left: float, cell: flo
         figure.text(GAP / figure_width(), (top + cells + GAP) / height, _title(panel), va="bottom")
         axes = axes_at(left, top, width, cells)
         shades = _fill(axes, panel, scale, cell)
-        if scale.limits is None:
+        if not scale.is_shared:
             bar = figure.colorbar(shades, axes_at(left + width + GAP, top, _BAR, cells))
             ends = list(shades.get_clim())[-1 if cells < 2 * LINE else 0 :]
             bar.set_ticks(ends, labels=list(map(short_number, ends)))
@@ -133,6 +149,8 @@ def _draw(panels: list[Panel], scale: Scale, across: str, left: float, cell: flo
         for label in axes.get_xticklabels():
             label.set_multialignment("right")
     axes.set_xlabel(across, labelpad=2)
+    middle = (below + height - _heights(panels[0])[0]) / 2
+    figure.text(GAP / figure_width(), middle / height, down, rotation=90, va="center")
     if has_bar_below:
         place = axes_at(0.55, 2 * LINE + 2.5 * GAP, figure_width() - 1.1, _BAR)
         bar = figure.colorbar(shades, place, orientation="horizontal", ticks=MaxNLocator(5))
@@ -143,7 +161,7 @@ def _draw(panels: list[Panel], scale: Scale, across: str, left: float, cell: flo
 def _fill(axes: Axes, panel: Panel, scale: Scale, cell: float) -> ScalarMappable:
     frame = panel.values
     values = np.ma.masked_invalid(frame.to_numpy(float, copy=True))
-    limits = scale.limits or (values.min(), max(values.max(), values.min() + 0.01))
+    limits = _limits(scale, [panel])
     colours: Colormap = matplotlib.colormaps[scale.colours]
     if not scale.title:
         colours, limits = ListedColormap(style.COLOURS), (-0.5, len(style.COLOURS) - 0.5)

@@ -10,9 +10,10 @@ from rich.text import Text
 
 from jaxprobe.analyses.registry import ANALYSES
 from jaxprobe.data.task_files.examples import ENOUGH_TEST_SENTENCES
+from jaxprobe.report.exports import shown
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
-from jaxprobe.results.views import COLLAPSED_MARK, Table
+from jaxprobe.results.views import COLLAPSED_MARK, Remark, Table
 from jaxprobe.tasks.sources.base import Headline
 
 _MOST_TASKS_LISTED = 40
@@ -24,7 +25,11 @@ _MARKS = {
 
 def print_summary(runs: Collection, notices: Sequence[str]) -> None:
     parts = list(score_tables(runs.results))
-    parts += [part for analysis in ANALYSES.values() for part in analysis.summarise(runs)]
+    for view in (view for analysis in ANALYSES.values() for view in analysis.show(runs)):
+        if isinstance(view, Remark):
+            parts.append(view.text)
+        elif isinstance(view, Table) and view.is_main:
+            parts.append(view)
     if others := [
         name for name in runs.results.analysis.unique() if name not in ("probe", "retrieval")
     ]:
@@ -50,9 +55,7 @@ def print_parts(parts: list[str | Table]) -> None:
             collapse_padding=True,
         )
         for line in part.rows:
-            table.add_row(
-                *(Text(f"{cell:.3f}" if isinstance(cell, float) else cell or "") for cell in line)
-            )
+            table.add_row(*(Text(shown(cell)) for cell in line))
         console.print(table)
 
 

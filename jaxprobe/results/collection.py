@@ -85,7 +85,7 @@ class Collection:
 
     @functools.cached_property
     def results(self) -> pd.DataFrame:
-        """With a further column, `collapsed`, on all the rows of a probe that failed to learn."""
+        """Each row also says whether its probe `collapsed`, and has its `validation` score."""
         results = self._joined([(run, run.results) for run in self._runs], KEY_COLUMNS)
         blind = results.loc[results.metric == "meaningless", ["suite", "encoder", "pooling"]]
         is_blind = pd.MultiIndex.from_frame(results[blind.columns]).isin(
@@ -96,7 +96,7 @@ class Collection:
         if flags.any():
             probes = [results[column] for column in PROBE_COLUMNS]
             flags = flags.groupby(probes, dropna=False).transform("any")
-        return results.assign(collapsed=flags)
+        return results.assign(collapsed=flags, validation=_validation_scores(results))
 
     @functools.cached_property
     def feature_names(self) -> dict[str, str]:
@@ -182,6 +182,15 @@ class Collection:
 def collect(paths: Sequence[Path], choice: Choice | None = None) -> Collection:
     distinct = {path.resolve(): path for path in paths}
     return Collection([RunFolder.existing(path) for path in distinct.values()], choice)
+
+
+def _validation_scores(results: pd.DataFrame) -> pd.Series:
+    """A probe that is tested in other languages has one score for them all."""
+    own = results.value.where(results.metric == "validation_score")
+    for key in (PROBE_COLUMNS, [column for column in PROBE_COLUMNS if column != "language"]):
+        probes = own.groupby([results[column] for column in key], dropna=False)
+        own = own.fillna(probes.transform("mean"))
+    return own
 
 
 def _short_names(paths: Sequence[Path]) -> list[str]:

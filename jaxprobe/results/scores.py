@@ -1,6 +1,6 @@
 """Picking scores out of the results, and arranging them for a table or a figure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,17 +9,21 @@ import scipy
 from jaxprobe.data.task_files.examples import TASK_FILES
 from jaxprobe.results.collection import MEANINGLESS_FIRST, Collection
 from jaxprobe.results.published import beside_published
-from jaxprobe.results.views import Curves, Figure, Panel, Table
+from jaxprobe.results.views import CurvePanels, Curves, Figure, Panel, Table
 from jaxprobe.tasks.sources.base import Headline
 from jaxprobe.tasks.sources.registry import SOURCES
 from jaxprobe.tasks.task import ALL
 from jaxprobe.tasks.typology import paper_features
 
 _FEWEST_TASKS_FOR_AN_INTERVAL = 5
+# With more, a figure shows their mean.
+_MOST_PANELS = 10
 _METRIC_NAMES = {
     "macro_f1": "Macro-F1",
     "r2": "R²",
     "uuas": "UUAS",
+    "auroc": "AUROC",
+    "cka": "Linear CKA",
     "accuracy_centred": "Centred accuracy",
 }
 
@@ -54,11 +58,12 @@ def headline_scores(
 
 
 def with_series(scores: pd.DataFrame) -> pd.DataFrame:
-    """Adds `series`: the encoder, with its pooling and head if it has more than one."""
+    """Adds `series`: the encoder, with its pooling and head if it has more than one, and site."""
     names = scores.encoder.astype(str)
-    for column in ("pooling", "head"):
+    always = {"site": scores.site != "residual", "pooling": scores.pooling == MEANINGLESS_FIRST}
+    for column in ("site", "pooling", "head"):
         varies = scores.groupby("encoder")[column].transform("nunique") > 1
-        is_shown = varies | (scores[column] == MEANINGLESS_FIRST)
+        is_shown = varies | always.get(column, False)
         names = names.where(~is_shown, names + " " + scores[column].astype(str))
     return scores.assign(series=names)
 
@@ -79,6 +84,23 @@ def naming_layers(scores: pd.DataFrame, separator: str = ", ") -> pd.DataFrame:
 
 def highest_layers(scores: pd.DataFrame, separator: str = ", ") -> pd.DataFrame:
     return naming_layers(at_highest_layers(scores), separator)
+
+
+def best_layers(scores: pd.DataFrame, by: Sequence[str] = ("task", "language")) -> pd.DataFrame:
+    """Each series at the layer that did best on validation data, for each value of `by`.
+
+    Where some layer has no validation score, it is at its highest. `is_best` says which.
+    """
+    groups = ["series", *by]
+    layers = scores.groupby([*groups, "layer"], sort=False).validation
+    layers = layers.mean().where(layers.count() == layers.size()).reset_index()
+    layers["is_best"] = (
+        layers.validation.notna().groupby([layers[key] for key in groups]).transform("all")
+    )
+    layers["depth"] = pd.to_numeric(layers.layer, errors="coerce").fillna(-1)
+    layers["rank"] = layers.validation.where(layers.is_best, layers.depth)
+    chosen = layers.sort_values(["rank", "depth"]).drop_duplicates(groups, keep="last")
+    return scores.merge(chosen[[*groups, "layer", "is_best"]])
 
 
 def main_layers(headline: Headline, scores: pd.DataFrame) -> pd.DataFrame:
@@ -161,31 +183,58 @@ def curve(scores: pd.DataFrame, across: str) -> pd.DataFrame:
 
 
 def baseline_levels(scores: pd.DataFrame) -> dict[str, float]:
-    return {str(name): mean for name, mean in means(scores[scores.layer == ""], "series").items()}
+    """With the mean of the column `chance`, if the scores have one."""
+    levels = {str(name): mean for name, mean in means(scores[scores.layer == ""], "series").items()}
+    if "chance" in scores and scores.chance.notna().any():
+        levels["Chance"] = scores.chance.mean()
+    return levels
 
 
 def layer_curves(
-    runs: Collection, name: str, subject: str, scores: pd.DataFrame, up: str
+    runs: Collection,
+    name: str,
+    subject: str,
+    scores: pd.DataFrame,
+    up: str,
+    *,
+    panel_by: str = "task",
+    is_main: bool = False,
 ) -> Iterator[Figure]:
-    """Encoders of different depths share the axis by relative depth."""
-    scores = shared_cells(scores[scores.layer.str.fullmatch(r"\d*")])
+    """A line for each series, and a panel for each value of the column `panel_by`.
+
+    Encoders of different depths share the axis by relative depth.
+    """
+    scores = scores[scores.layer.str.fullmatch(r"\d*")]
     layered = scores[scores.layer != ""]
     if not (layered.groupby("series").layer.nunique() > 1).any():
         return
-    depths = layered.encoder.map(lambda encoder: runs.encoders[encoder]["depth"])
+    depths = layered.encoder.map({name: facts["depth"] for name, facts in runs.encoders.items()})
     places, across = layered.layer.astype(int), "Layer"
     if depths.nunique() > 1:
         places, across = places / depths.clip(lower=1), "Relative depth (layer ÷ top layer)"
-    lines = layered.assign(place=places).groupby("series", sort=False)
-    levels = baseline_levels(scores)
-    yield Figure(
-        name,
-        f"{subject} by layer, as a mean over {cell_count(scores)} tasks. A band is a 95% "
-        "interval, and layer 0 is the embedding output."
-        + " Grey lines are baselines that use no encoder."
-        * bool(levels),
-        Curves({str(series): curve(own, "place") for series, own in lines}, levels, across, up),
-    )
+    groups = list(scores.groupby(panel_by, sort=False))
+    if len(groups) > _MOST_PANELS:
+        groups = [("", scores)]
+    panels = {}
+    for title, group in groups:
+        own = shared_cells(group)
+        lines = own[own.layer != ""].assign(place=places).groupby("series", sort=False)
+        if curves := {str(series): curve(line, "place") for series, line in lines}:
+            heading = ", ".join(filter(None, [str(title), mean_of(own)]))
+            panels[heading] = Curves(curves, baseline_levels(own), across, up)
+    if not panels:
+        return
+    caption = f"{subject} by layer. A band is a 95% interval, and layer 0 is the embedding output."
+    if len(layered) < len(scores):
+        caption += " Grey lines are baselines that use no encoder."
+    yield Figure(name, caption, CurvePanels(panels), is_main)
+
+
+def mean_of(scores: pd.DataFrame) -> str:
+    """What a mean of these scores is over, if it is over anything but seeds."""
+    counts = {"tasks": scores.task.nunique(), "languages": scores.language.nunique()}
+    several = [f"{count} {things}" for things, count in counts.items() if count > 1]
+    return f"mean of {' in '.join(several)}" if several else ""
 
 
 def with_index(cells: pd.DataFrame, *headings: str) -> pd.DataFrame:

@@ -1,4 +1,8 @@
-"""Figures and tables, as data. An analysis declares them, and the report draws them."""
+"""Figures and tables, as data. An analysis declares them, and the report draws them.
+
+A view that `is_main` answers the question that was asked. It opens the report, and if it is a
+table it is printed in the terminal too.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -24,12 +28,22 @@ class Curves(NamedTuple):
     up: str
 
 
+class CurvePanels(NamedTuple):
+    """Small multiples, by title. Each has its own levels and range, and they share a legend."""
+
+    panels: Mapping[str, Curves]
+
+
 class Scale(NamedTuple):
-    """Without limits, each panel has a scale of its own. Without a title, values are categories."""
+    """Without limits, colours are fitted to the values. Without a title, values are categories."""
 
     title: str = ""
-    limits: tuple[float, float] | None = (0, 1)
+    limits: tuple[float, float] | None = None
     colours: str = SEQUENTIAL
+    # The neutral value, which fitted `DIVERGING` colours keep in the middle.
+    centre: float = 0
+    # If not, each panel has a scale of its own.
+    is_shared: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,11 +61,12 @@ class Panel:
 
 
 class Heatmaps(NamedTuple):
-    """Panels are stacked, and share their columns, which `across` names."""
+    """Panels are stacked, and share their columns, which `across` names. `down` names the rows."""
 
     panels: Sequence[Panel]
     scale: Scale
     across: str = ""
+    down: str = ""
 
 
 class Dots(NamedTuple):
@@ -86,13 +101,14 @@ class Points(NamedTuple):
     panels: Mapping[str, pd.DataFrame]
 
 
-Chart = Curves | Heatmaps | Dots | Ranked | Map | Points
+Chart = Curves | CurvePanels | Heatmaps | Dots | Ranked | Map | Points
 
 
 class Figure(NamedTuple):
     name: str
     caption: str
     chart: Chart
+    is_main: bool = False
 
 
 class Table(NamedTuple):
@@ -102,6 +118,7 @@ class Table(NamedTuple):
     note: str = ""
     # Its section of the report.
     section: Literal["result", "verdicts", "tables"] = "tables"
+    is_main: bool = False
 
     @property
     def header(self) -> list[str]:
@@ -118,4 +135,10 @@ class Table(NamedTuple):
         return [pd.api.types.is_numeric_dtype(dtype) for dtype in self.cells.dtypes]
 
 
-View = Figure | Table
+class Remark(NamedTuple):
+    """A sentence among the main views, in the report and in the terminal."""
+
+    text: str
+
+
+View = Figure | Table | Remark

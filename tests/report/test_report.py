@@ -228,7 +228,7 @@ def test_a_report_of_some_encoders_and_tasks_at_another_width(tmp_path, capsys):
     runs = collect([out], Choice(["deep", "shallow"], ["81A"]))
     assert set(runs.results.encoder) == {"deep", "shallow", "majority", "nearest_relative"}
     assert set(runs.results.task) == {"81A"}
-    lines = view_named("typology by layer", runs, Figure).chart.lines
+    lines = view_named("typology by layer", runs, Figure).chart.panels["81A"].lines
     assert [line.index.tolist() for line in lines.values()] == [
         [0, 0.25, 0.5, 0.75, 1],
         [0, 0.5, 1],

@@ -112,7 +112,7 @@ def _figures(runs: Collection, scores: pd.DataFrame, detailed: pd.DataFrame) -> 
                 arrange.panel(task, by_series(own := detailed[detailed.task == task]), own)
                 for task in tasks
             ],
-            Scale("Accuracy", None),
+            Scale("Accuracy", is_shared=False),
             "Language",
         ),
     )
