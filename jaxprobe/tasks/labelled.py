@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
+from jaxprobe.data.sameness import same_content, same_item
 from jaxprobe.system.hashing import digest
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.numbering import numbered
@@ -19,8 +20,10 @@ class LabelledTask(Task):
     """Its items are this task's alone. It has one fold, or several if it is cross-validated."""
 
     given_folds: Sequence[Fold]
-    # Each item's group as the user named it, or "".
+    # Each item's group, in one spelling for all the task's languages and domains, or "".
     groups: Shaped[np.ndarray, "item"]
+    # The data set that its rows belong to, if the table names one. It is also the `condition`.
+    domain: str = ""
 
     @property
     def folds(self) -> Sequence[Fold]:
@@ -34,24 +37,50 @@ class LabelledTask(Task):
     def is_test_only(self) -> bool:
         return not len(self.folds[0].train)
 
+    @property
+    def title(self) -> str:
+        return f"{super().title} ({self.domain})" if self.domain else super().title
+
+    @functools.cached_property
+    def contents(self) -> Shaped[np.ndarray, "item"]:
+        """Equal for items whose sentence or pair a reader would call the same, in any task."""
+        sentences = self.items.sentences
+        if self.partners:
+            sentences = [
+                own if own.text == other.text else own._replace(text2=other.text)
+                for own, other in zip(sentences, self.partners.sentences, strict=True)
+            ]
+        return np.array(list(map(same_content, sentences)), object)
+
     @functools.cached_property
     def bundles(self) -> Shaped[np.ndarray, "item"]:
         """Items that share a group, or else a sentence, are not independent."""
-        texts = np.array([sentence.text for sentence in self.items.sentences], object)
-        return np.where(self.groups != "", self.groups, texts)
+        return np.where(self.groups != "", self.groups, self.contents)
+
+    @functools.cached_property
+    def overlap(self) -> Bool[np.ndarray, "answer"]:
+        """For each row of `scored`, whether its fold trains or stops on the same item."""
+        tables = filter(None, [self.items, self.partners])
+        keys = zip(*(map(same_item, table.sentences) for table in tables), strict=True)
+        same = numbered(list(map(frozenset, keys)))
+        return np.concatenate(
+            [
+                np.isin(same[test.rows], same[np.r_[train.rows, validation.rows]])
+                for train, validation, test, _ in self.folds
+            ]
+        )
 
     @functools.cached_property
     def independent_units(self) -> float:
         """How many test items it is worth (Kish's effective size), for its intervals."""
         rows = self.scored.rows
-        if not self._is_bundled:
-            return len(rows)
-        sizes = np.unique(self.bundles[rows], return_counts=True)[1]
-        return len(rows) ** 2 / float(sizes @ sizes)
+        sizes = np.bincount(numbered(self.bundles[rows].tolist()))
+        return len(rows) ** 2 / float(max(sizes @ sizes, 1))
 
     @property
     def _is_bundled(self) -> bool:
-        return self.suite == "word" or any(self.groups)
+        train = self.folds[0].train
+        return len(set(self.bundles[train.rows])) < len(train)
 
     def training_groups(self) -> tuple[Split, Int[np.ndarray, "item"] | None]:
         train = self.folds[0].train

@@ -2,12 +2,12 @@
 
 import collections
 import dataclasses
-import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxprobe.data.languages import base_language
+from jaxprobe.data.sameness import same_text as same_text
 
 # From surface to syntax to semantics, as the paper orders them.
 TASK_FILES = {
@@ -46,9 +46,6 @@ ENOUGH_TEST_SENTENCES = 100
 
 # The first and one past the last character.
 Span = tuple[int, int]
-_SAME_MARKS = str.maketrans(
-    "‘’‚`´“”„«»‐‑–—", "'''''\"\"\"\"\"----", "\u00ad\u200b\u200e\u200f\u2060\ufeff"
-)
 
 
 class Example(NamedTuple):
@@ -60,11 +57,6 @@ class Example(NamedTuple):
     head: Span | None = None
     # Examples of one group stay in one split.
     group: str = ""
-
-
-def same_text(text: str) -> str:
-    """A key for what a reader calls the same text, whatever its case, spacing or kind of quotes."""
-    return "".join(unicodedata.normalize("NFKC", text.translate(_SAME_MARKS)).casefold().split())
 
 
 @dataclasses.dataclass
