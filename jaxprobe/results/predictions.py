@@ -5,13 +5,13 @@ import io
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int, Shaped
+from jaxtyping import Float, Int, Shaped
 
 from jaxprobe.data.languages import language_code
 from jaxprobe.errors import JaxprobeError, first_line, unknown
@@ -19,6 +19,7 @@ from jaxprobe.results.tables import PROBE_COLUMNS, KeyedTable, Row
 from jaxprobe.system.files import atomic_write
 from jaxprobe.system.hashing import digest
 from jaxprobe.tasks.items import Items
+from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.task import ALL, Task
 
 _REMEDY = "Run the same `jaxprobe run` again to rebuild it."
@@ -36,6 +37,16 @@ class Answers(NamedTuple):
     key: Row
     task: Task
     predictions: Shaped[np.ndarray, "answer"]
+    # For two classes: how far the probe leans to the second.
+    scores: Float[np.ndarray, "answer"] | None = None
+
+    @classmethod
+    def pooled(cls, key: Row, task: Task, outcomes: Sequence[Any]) -> "Answers":
+        """From each fold's `Outcome`. Where a label is a whole language's, no scores are kept."""
+        predictions = task.pool([outcome.predictions for outcome in outcomes])
+        if not isinstance(task, LabelledTask) or len(task.classes) != 2:
+            return cls(key, task, predictions)
+        return cls(key, task, predictions, np.concatenate([outcome.scores for outcome in outcomes]))
 
 
 class Packed(NamedTuple):
@@ -59,7 +70,7 @@ class Predictions:
 
     def pack(self, answers: Answers) -> Packed:
         """The arrays are compressed now, and written by `save`."""
-        key, task, predictions = answers
+        key, task, predictions, _ = answers
         items, rows, labels = task.scored
         if task not in self._task_files:
             self._task_files[task] = [

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from jaxprobe.tasks.items import Items
 
@@ -20,8 +20,8 @@ class Split:
     """Labelled rows of a matrix of vectors."""
 
     rows: Int[np.ndarray, "item"]
-    # Class numbers, or the numbers to predict. In trees: the place of each word's head in this
-    # split, which for a root is its own.
+    # Class numbers, or the numbers to predict, in double precision. In trees: the place of each
+    # word's head in this split, which for a root is its own.
     labels: Shaped[np.ndarray, "item"]
     # Relative weights in the loss and in the stopping rule. None weighs all items equally.
     weights: Float[np.ndarray, "item"] | None = None
@@ -33,7 +33,7 @@ class Split:
         object.__setattr__(self, "rows", np.asarray(self.rows, np.int32))
         labels = np.asarray(self.labels)
         are_numbers = labels.dtype.kind == "f" and len(labels) > 0
-        object.__setattr__(self, "labels", labels.astype(np.float32 if are_numbers else np.int32))
+        object.__setattr__(self, "labels", labels.astype(np.float64 if are_numbers else np.int32))
         if self.rows.ndim != 1 or self.rows.shape != self.labels.shape:
             raise ValueError("A split needs one label for each row.")
         if self.weights is not None:
@@ -86,6 +86,8 @@ class Task(abc.ABC):
     objective: str = "classes"
     # For a relation: each item's second word, whose vector is joined to the item's own.
     partners: Items | None = None
+    # The words that the encoder cannot tell from a neighbour, since the two share a piece.
+    shared_words: Bool[np.ndarray, "item"] | None = None
 
     # The score that other analyses, such as `leace`, repeat.
     metric: ClassVar[str] = "accuracy"
