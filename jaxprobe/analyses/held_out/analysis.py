@@ -11,7 +11,7 @@ from jaxprobe.analyses.held_out import breakdowns, views
 from jaxprobe.analyses.held_out import ridge as held_out_ridge
 from jaxprobe.analyses.held_out.judging import TABLES, Verdict, examine, judge
 from jaxprobe.analyses.held_out.ridge import Sweep
-from jaxprobe.analyses.statistics.intervals import RESAMPLES
+from jaxprobe.analyses.held_out.scoring import RESAMPLES
 from jaxprobe.analyses.statistics.scoring import score_answers
 from jaxprobe.config.settings import Config
 from jaxprobe.encoders.base import Readout
@@ -179,7 +179,6 @@ def _rivals(config: Config, label: str) -> list[str]:
 ANALYSIS = Analysis(
     finish=finish,
     show=views.show,
-    summarise=views.summarise,
     takes=HeldOutTask,
     follows=("probe", "compare"),
     settings=HeldOutKeys,

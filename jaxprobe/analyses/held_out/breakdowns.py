@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxprobe.analyses.base import Study
-from jaxprobe.analyses.statistics.intervals import Resamples, balanced_accuracy, share_interval
+from jaxprobe.analyses.held_out.scoring import Resamples, balanced_accuracy
+from jaxprobe.analyses.statistics.intervals import share_interval
 from jaxprobe.config.settings import Config, EncoderChoices
 from jaxprobe.data.languages import varieties_of
 from jaxprobe.encoders.names import EncoderName, parse_encoder_name

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxprobe.analyses.general.baselines import language_votes
-from jaxprobe.analyses.held_out import conditional, redrawing
+from jaxprobe.analyses.held_out import conditional
+from jaxprobe.analyses.held_out.controls import language_votes
 from jaxprobe.analyses.held_out.evidence import ALPHA, Evidence
 from jaxprobe.analyses.held_out.ridge import Sweep, votes
-from jaxprobe.analyses.statistics.intervals import balanced_accuracy, resamples
-from jaxprobe.analyses.statistics.scoring import vote_hits
+from jaxprobe.analyses.held_out.scoring import balanced_accuracy, vote_hits
 from jaxprobe.encoders.base import Readout
 from jaxprobe.results.folder import TableFormat
 from jaxprobe.results.tables import Row
@@ -23,8 +22,7 @@ REDRAWN_LABELS, CONFOUNDS = "redrawn_labels", "confounds"
 
 def weigh(level: Level, layers: Sequence[Sweep]) -> list[Evidence]:
     """By the level's own test, for each task with enough data."""
-    test = conditional if level.settings.test == "conditional" else redrawing
-    return test.weigh(level, layers)
+    return conditional.weigh(level, layers)
 
 
 def obstacles(evidence: Evidence) -> list[str]:
@@ -61,12 +59,7 @@ def examine(
             evidence,
             float(balanced_accuracy(task, hits[evidence.layer])),
             {name: float(balanced_accuracy(task, theirs)) for name, theirs in controls.items()},
-            [
-                name
-                for name, theirs in controls.items()
-                if level.settings.test == "controls"
-                and resamples(level, task).least_leads(hits, theirs)[evidence.layer] <= 1e-9
-            ],
+            [],
         )
 
 

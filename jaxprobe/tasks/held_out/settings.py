@@ -18,12 +18,11 @@ class HeldOutSettings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf
     pretraining_languages: tuple[str, ...] | None = Field(default=None, min_length=1)
 
     # These decide what a row means.
-    # New runs take `conditional` as they load, and 1,999 draws with it.
-    test: Literal["controls", "conditional"] = "controls"
+    test: Literal["conditional"] = "conditional"
     min_groups: int = Field(default=3, ge=3)
     min_languages: int = Field(default=20, ge=6)
     resample: Literal["families", "languages"] = "families"
-    draws: int = Field(default=19_999, ge=99)
+    draws: int = Field(default=1999, ge=99)
 
     @pydantic.field_validator("levels", mode="before")
     @classmethod
