@@ -73,6 +73,12 @@ class TaskData:
     notices: list[str] = dataclasses.field(default_factory=list, compare=False)
     # False for X-PROBE's format, some of whose published test files cannot be used as such.
     keeps_test: bool = dataclasses.field(default=False, compare=False)
+    # A treebank with all three splits lists only one word of each sentence, to be split and drawn
+    # by. `with_all_words` then gives the drawn sentences whole, and `unlisted` counts the rest.
+    with_all_words: Callable[[list[Example]], list[Example]] = dataclasses.field(
+        default=list, compare=False
+    )
+    unlisted: int = dataclasses.field(default=0, compare=False)
 
     @property
     def parts(self) -> list[list[Example]]:

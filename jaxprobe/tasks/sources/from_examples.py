@@ -71,7 +71,8 @@ def make_folds(
     sizes = zip(
         SPLITS, (config.sentences, config.eval_sentences, config.eval_sentences), strict=True
     )
-    return [{split: choose(whole[split], size, seed) for split, size in sizes}], how
+    drawn = {split: data.with_all_words(choose(whole[split], size, seed)) for split, size in sizes}
+    return [drawn], how
 
 
 def make_task(source: FoundTask, folds: Sequence[Examples], objective: str) -> LabelledTask:

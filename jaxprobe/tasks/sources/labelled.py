@@ -139,7 +139,7 @@ def _counts(task: LabelledTask, data: TaskData) -> dict[str, Any]:
     seen = {keys[row] for row in np.r_[train.rows, validation.rows].tolist()}
     return {
         "suite": task.suite,
-        "in_files": sum(map(len, data.parts)),
+        "in_files": sum(map(len, data.parts)) + data.unlisted,
         "skipped": dict(data.skipped),
         "sampled": {split: len(part) for split, part in zip(SPLITS, parts, strict=True)},
         "repeated": sum(len(part) - len(np.unique(part.rows)) for part in parts),
