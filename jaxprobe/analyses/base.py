@@ -1,5 +1,6 @@
 """What an analysis is: what it declares, what it is given, and what it hands back."""
 
+import abc
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +19,6 @@ from jaxprobe.results.folder import Lines, RunFolder
 from jaxprobe.results.predictions import Answers
 from jaxprobe.results.tables import Row
 from jaxprobe.results.views import View
-from jaxprobe.tasks.held_out.task import HeldOutTask
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.paired import PairedTask
@@ -58,8 +58,7 @@ class Trial(NamedTuple, Generic[T]):
         return [_penalised(job, penalty) for job in self.jobs for penalty in self.penalties]
 
     def answers(self, outcomes: Sequence[Outcome]) -> Answers:
-        predictions = self.task.pool([outcome.predictions for outcome in outcomes])
-        return Answers(self.key, self.task, predictions)
+        return Answers.pooled(self.key, self.task, outcomes)
 
     def changing_jobs(self, change: Callable[[Job], Job]) -> "Trial[T]":
         return self._replace(jobs=[change(job) for job in self.jobs])
@@ -96,10 +95,21 @@ class Study(Generic[T]):
 
     # For calculations that pass through it. None for a baseline.
     model: Encoder | None = None
+    # Every encoder's study of this experiment, in order.
+    peers: Sequence["Study[T]"] = ()
 
     @property
     def config(self) -> Config:
         return self.experiment.config
+
+    @property
+    def others(self) -> list["Study[T]"]:
+        return [peer for peer in self.peers if peer.encoder != self.encoder]
+
+    @property
+    def is_first(self) -> bool:
+        """For what is planned once, however many encoders there are."""
+        return not self.peers or self.peers[0].encoder == self.encoder
 
     def note(self, notice: str) -> None:
         """It reaches the terminal, run.json and the report."""
@@ -194,6 +204,14 @@ class Study(Generic[T]):
         )
 
 
+class Probed(abc.ABC):  # noqa: B024
+    """The kinds of task that have probes. A kind joins with `Probed.register`."""
+
+
+Probed.register(LabelledTask)
+Probed.register(PairedTask)
+
+
 def _nothing(*_: object) -> tuple[()]:
     return ()
 
@@ -221,7 +239,7 @@ class Analysis:
     # What it needs.
 
     # The kinds of task that it is for, and the kinds of label. Tasks with other labels are skipped.
-    takes: type | tuple[type, ...] = (LabelledTask, PairedTask, HeldOutTask)
+    takes: type | tuple[type, ...] = Probed
     objectives: tuple[str, ...] = ("classes", "numbers", "distances")
     # It cannot be named in `--analyses`, and runs whenever one of these does.
     follows: tuple[str, ...] = ()
@@ -234,8 +252,6 @@ class Analysis:
     readouts: Callable[[Study[Any], RunFolder | None], Iterable[Readout]] = lambda study, _: (
         study.readouts
     )
-    # Its own versions of the tasks, on which the baselines are then scored too.
-    tasks: Callable[[Sequence[Any]], Sequence[Task]] = _nothing
     # Bytes that `finish` holds.
     memory: Callable[[Sequence[Study[Any]]], int] = lambda studies: 0
     # The config keys that it owns.

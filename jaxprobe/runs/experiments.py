@@ -1,20 +1,14 @@
 """From a run's configs to its experiments."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from jaxprobe.analyses.base import UnsuitedError
 from jaxprobe.analyses.registry import chosen, offered
-from jaxprobe.config.columns import Columns
 from jaxprobe.config.settings import Config
 from jaxprobe.errors import JaxprobeError, unknown
 from jaxprobe.results.folder import RunFolder
-from jaxprobe.tasks.held_out.settings import HeldOutKeys, HeldOutSettings
 from jaxprobe.tasks.sources.base import Experiment
 from jaxprobe.tasks.sources.registry import SOURCES
-
-# Its draws serve all features at once, so it needs fewer than the other test.
-_CONDITIONAL_DRAWS = 1999
 
 
 def load_experiments(
@@ -29,10 +23,13 @@ def load_experiments(
                 raise unknown("analysis", name, known)
     if len(configs) > 1:
         configs = _shared_out(configs)
-    return [_load(_with_defaults(config, earlier), earlier) for config in configs]
+    return [_load(config, earlier) for config in configs]
 
 
 def _load(config: Config, earlier: RunFolder | None) -> Experiment:
+    if "standardise" not in config.probe.model_fields_set:
+        probe = config.probe.model_copy(update={"standardise": True})
+        config = config.model_copy(update={"probe": probe})
     notices = []
     for name, analysis in chosen(config).items():
         try:
@@ -48,30 +45,6 @@ def _load(config: Config, earlier: RunFolder | None) -> Experiment:
     experiment = SOURCES[config.design].load(config, languages)
     experiment.notices[:0] = notices
     return experiment
-
-
-def _with_defaults(config: Config, earlier: RunFolder | None) -> Config:
-    """What the config leaves unset follows the folder that it extends, where defaults changed."""
-    setup = earlier.setups.get(config.design) if earlier else None
-    before, changes = setup and setup.config, dict[str, Any]()
-    if "standardise" not in config.probe.model_fields_set:
-        standardise = before.probe.standardise if before else True
-        changes["probe"] = config.probe.model_copy(update={"standardise": standardise})
-    if "held_out" in SOURCES[config.design].keys:
-        given = HeldOutKeys.of(config).held_out.model_dump(exclude_unset=True)
-        test = given.setdefault(
-            "test", HeldOutKeys.of(before).held_out.test if before else "conditional"
-        )
-        if test == "conditional":
-            given.setdefault("draws", _CONDITIONAL_DRAWS)
-        changes["held_out"] = HeldOutSettings(**given)
-    if before and "columns" in SOURCES[config.design].keys:
-        # A folder from before there were groups and words was made without such columns.
-        ignored = dict.fromkeys(["group", "word", "start", "end"], "")
-        if "columns" in before.model_fields_set:
-            ignored = {role: "" for role in ignored if getattr(before.columns, role) == ""}
-        changes["columns"] = Columns(**ignored | config.columns.model_dump(exclude_none=True))
-    return config.model_copy(update=changes)
 
 
 def _refuse_unused_keys(config: Config, designs: Sequence[str]) -> None:

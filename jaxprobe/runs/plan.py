@@ -88,14 +88,7 @@ def make_plan(
             }.values():
                 plan.trials.extend(analysis.plan(suited_part(encoding.study, name, analysis)))
             plan.trials.extend(_first_token_warnings(encoding))
-        tasks = [("probe", task) for task in experiment.tasks if task.trainable]
-        tasks += [
-            (name, task)
-            for name, analysis in analyses.items()
-            for task in analysis.tasks(experiment.tasks)
-            if task.trainable
-        ]
-        plan.trials.extend(baselines.plan(experiment, tasks))
+        plan.trials.extend(baselines.plan(experiment))
     return plan
 
 

@@ -1,21 +1,19 @@
 """Predictions that use no encoder. Each sees the labels of training items only."""
 
 import functools
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int
 
 from jaxprobe.analyses.base import Findings, Study, Trial
+from jaxprobe.analyses.general import probe
 from jaxprobe.analyses.statistics.scoring import score_answers
 from jaxprobe.encoders.base import Readout
 from jaxprobe.probes.job import Outcome
 from jaxprobe.results.predictions import Answers
 from jaxprobe.results.tables import Row
-from jaxprobe.tasks.held_out.atlas import Atlas
-from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
-from jaxprobe.tasks.held_out.task import HeldOutTask
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.numbering import numbered
 from jaxprobe.tasks.paired import PairedTask
@@ -36,27 +34,42 @@ BASELINE_NAMES = (
     "mean_value",
 )
 
-Groups = Int[np.ndarray, "language"]
-Votes = Int[np.ndarray, "voter"]
+_ngram_vectors = weakref.WeakKeyDictionary[Experiment, NgramVectors]()
 
 
-def plan(experiment: Experiment, tasks: Sequence[tuple[str, Task]]) -> Iterator[Trial[Any]]:
-    """Each baseline on each task, under the name of the analysis that the task is for."""
+def plan(experiment: Experiment) -> Iterator[Trial[Any]]:
+    """Each baseline on the experiment's own tasks."""
+    tasks = [task for task in experiment.tasks if task.trainable]
     if experiment.config.char_ngrams:
-        study = ngram_study(experiment)
-        for analysis, task in tasks:
-            is_served = not task.has_joint_ridge and task.objective != "distances"
-            for trial in study.trials(analysis, task) if is_served else ():
-                yield trial._replace(key=trial.key._replace(layer="", pooling=""))
-    for analysis, task in tasks:
+        served = [task for task in tasks if task.objective != "distances"]
+        yield from map(_without_layer, probe.plan(ngram_study(experiment, served)))
+    for task in tasks:
+        yield Trial(Row.of(task, "probe", ""), task, (), _score_lookups)
+
+
+def plan_beside(
+    analysis: str, experiment: Experiment, tasks: Sequence[Task]
+) -> Iterator[Trial[Any]]:
+    """Each baseline on an analysis's own versions of the tasks."""
+    for task in (task for task in tasks if task.trainable):
+        if experiment.config.char_ngrams:
+            yield from map(_without_layer, ngram_study(experiment).trials(analysis, task))
         yield Trial(Row.of(task, analysis, ""), task, (), _score_lookups)
 
 
-def ngram_study(experiment: Experiment) -> Study[Any]:
+def _without_layer(trial: Trial[Any]) -> Trial[Any]:
+    return trial._replace(key=trial.key._replace(layer="", pooling=""), is_loadable=False)
+
+
+def ngram_study(experiment: Experiment, tasks: Sequence[Task] | None = None) -> Study[Any]:
     """Character n-grams in the place of an encoder with one layer."""
     readout, items = Readout(0, "mean"), experiment.items
-    vectors = {readout: NgramVectors([sentence.word for sentence in items.sentences])}
-    return Study(experiment, CHAR_NGRAMS, 0, items, experiment.tasks, [readout], vectors)
+    if experiment not in _ngram_vectors:  # so that all its jobs share one matrix
+        texts = [sentence.word for sentence in items.sentences]
+        _ngram_vectors[experiment] = NgramVectors(texts)
+    tasks = experiment.tasks if tasks is None else tasks
+    vectors = {readout: _ngram_vectors[experiment]}
+    return Study(experiment, CHAR_NGRAMS, 0, items, tasks, [readout], vectors)
 
 
 def _score_lookups(trial: Trial[Any], _: Sequence[Outcome]) -> Findings:
@@ -112,53 +125,3 @@ def _paired_lookups(task: PairedTask) -> dict[str, np.ndarray]:
             value = task.feature.values[partner]
             copied[task.test_places[language]] = task.classes.tolist().index(value)
     return lookups.dispatch(Task)(task) | {"nearest_relative": copied}
-
-
-@lookups.register
-def _held_out_lookups(task: HeldOutTask) -> dict[str, np.ndarray]:
-    return language_votes(task.feature, task.level)
-
-
-def language_votes(feature: HeldOutFeature, level: Level) -> dict[str, Votes]:
-    """With groups held out, languages are counted and not sentences."""
-    voters = (majority, nearest_relative, script)
-    return {vote.__name__: vote(feature, level.atlas, level.groups) for vote in voters}
-
-
-def majority(task: HeldOutFeature, atlas: Atlas, groups: Groups) -> Votes:
-    return _class_counts(task, _trains_on(task, groups)).argmax(1)
-
-
-def nearest_relative(task: HeldOutFeature, atlas: Atlas, groups: Groups) -> Votes:
-    """The value of the training language that shares most ancestors, and then lies nearest.
-
-    Several that tie, as all do for an isolate with no location, take a majority vote.
-    """
-    among = np.ix_(task.languages, task.languages)
-    kinship = np.where(_trains_on(task, groups), atlas.shared_ancestors[among], -1)
-    closest_kin = kinship == kinship.max(1, keepdims=True)
-    distances = np.where(closest_kin, atlas.kilometres[among], np.inf)
-    nearest = closest_kin & (distances == distances.min(1, keepdims=True))
-    return _class_counts(task, nearest).argmax(1)
-
-
-def script(task: HeldOutFeature, atlas: Atlas, groups: Groups) -> Votes:
-    """The class in which the language's script is most common, by share of the class.
-
-    A script that no training language has counts as one with the other scripts but the commonest.
-    """
-    scripts, trains_on = atlas.scripts[task.languages], _trains_on(task, groups)
-    alike = trains_on & (scripts[:, None] == scripts)
-    unseen = ~alike.any(1)
-    alike[unseen] = trains_on[unseen] & (scripts != np.bincount(scripts).argmax())
-    return (_class_counts(task, alike) / _class_counts(task, trains_on)).argmax(1)
-
-
-def _trains_on(task: HeldOutFeature, groups: Groups) -> Bool[np.ndarray, "voter voter"]:
-    return groups[task.languages, None] != groups[task.languages]
-
-
-def _class_counts(
-    task: HeldOutFeature, chosen: Bool[np.ndarray, "voter voter"]
-) -> Int[np.ndarray, "voter class"]:
-    return chosen @ np.eye(task.classes, dtype=int)[task.labels]

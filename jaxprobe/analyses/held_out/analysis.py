@@ -5,7 +5,7 @@ Its rows stand under `probe`, with the head `ridge`.
 
 from collections.abc import Sequence
 
-from jaxprobe.analyses.base import Analysis, Findings, Study
+from jaxprobe.analyses.base import Analysis, Findings, Probed, Study
 from jaxprobe.analyses.general.baselines import BASELINE_NAMES, CHAR_NGRAMS, ngram_study
 from jaxprobe.analyses.held_out import breakdowns, views
 from jaxprobe.analyses.held_out import ridge as held_out_ridge
@@ -175,6 +175,8 @@ def _rivals(config: Config, label: str) -> list[str]:
     twin = f"random:{names[label].source}"
     return [CHAR_NGRAMS, *(other for other, name in names.items() if name.source == twin)]
 
+
+Probed.register(HeldOutTask)
 
 ANALYSIS = Analysis(
     finish=finish,

@@ -6,10 +6,12 @@ the ordinary probes on the three test languages that XLM never saw.
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxprobe.analyses.base import Analysis, Study, Trial
+from jaxprobe.analyses.general import baselines
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
 from jaxprobe.results.views import Table
@@ -30,7 +32,7 @@ def is_question(text: str) -> bool:
     return bool(_QUESTION_MARK.search(text))
 
 
-def _on_questions(tasks: Sequence[PairedTask]) -> list[PairedTask]:
+def _on_questions(tasks: Sequence[Any]) -> list[PairedTask]:
     items = tasks[0].items
     questions = np.array([is_question(sentence.text) for sentence in items.sentences])
     return [
@@ -47,9 +49,12 @@ def _plan_questions(study: Study[PairedTask]) -> Iterator[Trial[PairedTask]]:
         if absent and task.trainable:
             study.note(f"{task.name} has no questions in {', '.join(absent)}.")
         yield from study.trials("questions", task, is_loadable=True)
+    if study.is_first:
+        asked_tasks = _on_questions(study.experiment.tasks)
+        yield from baselines.plan_beside("questions", study.experiment, asked_tasks)
 
 
-def _on_unseen(tasks: Sequence[PairedTask]) -> list[PairedTask]:
+def _on_unseen(tasks: Sequence[Any]) -> list[PairedTask]:
     return [
         paired_task(task.feature, task.items, scored_languages=unseen)
         for task in tasks
@@ -60,6 +65,9 @@ def _on_unseen(tasks: Sequence[PairedTask]) -> list[PairedTask]:
 def _plan_unseen(study: Study[PairedTask]) -> Iterator[Trial[PairedTask]]:
     for task in _on_unseen(study.tasks):
         yield from study.trials("unseen", task)
+    if study.is_first:
+        unseen_tasks = _on_unseen(study.experiment.tasks)
+        yield from baselines.plan_beside("unseen", study.experiment, unseen_tasks)
 
 
 def _show_unseen(runs: Collection) -> Iterator[Table]:
@@ -73,6 +81,5 @@ QUESTIONS = Analysis(
     plan=_plan_questions,
     show=lambda runs: arrange.task_tables(runs, "questions", "questions alone"),
     takes=PairedTask,
-    tasks=_on_questions,
 )
-UNSEEN = Analysis(plan=_plan_unseen, show=_show_unseen, takes=PairedTask, tasks=_on_unseen)
+UNSEEN = Analysis(plan=_plan_unseen, show=_show_unseen, takes=PairedTask)
