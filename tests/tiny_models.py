@@ -163,7 +163,7 @@ def our_vectors(encoder, texts, readouts):
     sentences = [text if isinstance(text, Sentence) else Sentence(text) for text in texts]
     vectors = {key: np.full((len(texts), encoder.width(key)), np.nan) for key in readouts}
     for batch in encoder.encode(sentences, list(readouts)):
-        for readout, rows in batch.vectors.items():
+        for readout, rows in batch.on_host().items():
             vectors[readout][batch.indices] = rows
     return vectors
 

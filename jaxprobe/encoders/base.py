@@ -32,12 +32,14 @@ class Readout(NamedTuple):
     site: Site = "residual"
 
     @classmethod
-    def parse(cls, layer: str, pooling: str) -> "Readout":
+    def parse(cls, layer: str, pooling: str, site: str = "residual") -> "Readout":
         """From the columns of results.csv."""
-        return cls("mean" if layer == "mean" else int(layer), cast(Pooling, pooling))
+        number: Layer = "mean" if layer == "mean" else int(layer)
+        return cls(number, cast(Pooling, pooling), cast(Site, site))
 
-    def order(self) -> tuple[float, str]:
-        return (math.inf if self.layer == "mean" else self.layer), self.pooling
+    def order(self) -> tuple[float, str, int]:
+        layer = math.inf if self.layer == "mean" else self.layer
+        return layer, self.pooling, get_args(Site).index(self.site)
 
 
 class Screening(NamedTuple):
@@ -55,7 +57,7 @@ class EncoderOptions(NamedTuple):
 
     devices: tuple[jax.Device, ...]
     dtype: str = "float32"
-    matmul_precision: str = "highest"
+    matmul_precision: str = "auto"
     tokens_per_device: int | None = None
     # For downloads, as `cache_folder` takes it.
     cache_dir: Path | None = None
@@ -89,6 +91,8 @@ class Encoder(abc.ABC):
 
     depth: int
     backend: str
+    # A Hugging Face model's `model_type`, or `laser` or `elmo`. Empty where it cannot be known.
+    architecture: str = ""
     # Of the weights, settings and tokenizer; never of a name or path.
     fingerprint: str
     # Number format and matmul precision: with the fingerprint, all that decides the vectors.
@@ -132,16 +136,45 @@ class Encoder(abc.ABC):
         Batches are formed from all the sentences, and those with none needed may be left out.
         """
 
-    def readouts(self, layers: Sequence[Layer], poolings: Sequence[Pooling]) -> list[Readout]:
-        """Each layer with each pooling, except that `model` comes once, at the top layer."""
+    def readouts(
+        self,
+        layers: Sequence[Layer],
+        poolings: Sequence[Pooling],
+        sites: Sequence[Site] = ("residual",),
+    ) -> list[Readout]:
+        """Each layer with each pooling, at each site that has it. `model` comes once, at the top.
+
+        Only the residual has a layer 0 and the pooling `model`. Neurons have no layer `mean`.
+        """
         for pooling in poolings:
             if pooling not in get_args(Pooling):
                 raise unknown("pooling", pooling, get_args(Pooling))
-        crossed = [Readout(layer, way) for layer in layers for way in poolings if way != "model"]
+        ways = [way for way in poolings if way != "model"]
+        crossed = []
+        for site in sites:
+            if site not in get_args(Site):
+                raise unknown("site", site, get_args(Site))
+            own = list(layers)
+            if site != "residual":
+                self.check_site(site)
+                lacking = (0, "mean") if site == "neurons" else (0,)
+                own = [layer for layer in layers if layer not in lacking]
+                if not (own and ways):
+                    raise JaxprobeError(
+                        f"The site `{site}` lies within a block. Choose a layer from 1 to "
+                        f"{self.depth}, and any pooling but `model`."
+                    )
+            crossed += [Readout(layer, way, site) for layer in own for way in ways]
         if "model" in poolings:
             self._check_own_pooling()
             crossed.append(Readout(self.depth, "model"))
         return list(dict.fromkeys(crossed))
+
+    def check_site(self, site: Site) -> None:
+        """Refuses a site within the blocks, unless it can be read."""
+        raise JaxprobeError(
+            f"The site `{site}` is only for a Hugging Face transformer. Choose `residual`."
+        )
 
     def readout_key(self, readout: Readout) -> str:
         """What decides a readout's vectors besides the fingerprint. The cache is keyed by it too.
@@ -166,6 +199,19 @@ class Encoder(abc.ABC):
 
     def prepare(self, readouts: Sequence[Readout]) -> None:  # noqa: B027
         """Loads and compiles ahead of `encode`. It may run on another thread, beside `screen`."""
+
+    @property
+    def stamp(self) -> str | None:
+        """Of the files that it was opened from. None if they have changed, or cannot be watched."""
+        return None
+
+    def device_memory_needed(self) -> int:
+        """Bytes that `encode` holds on each of JAX's accelerators, weights included."""
+        return 0
+
+    def resident_bytes(self) -> int:
+        """The weights that it holds now: on each device, or for PyTorch on the host."""
+        return 0
 
     def plan_note(self) -> str:
         """A phrase on how it will run, for `--dry_run`."""

@@ -1,6 +1,5 @@
 """From a name in `--encoders` to an encoder."""
 
-import importlib.util
 from pathlib import Path
 
 from jaxprobe.encoders.base import Encoder, EncoderOptions
@@ -49,10 +48,6 @@ def open_transformers(checkpoint: Checkpoint, options: EncoderOptions) -> Encode
 def _open_model(checkpoint: Checkpoint, options: EncoderOptions) -> Encoder:
     model = FlaxModel(checkpoint, options)
     if (summary := model.summary) is None:
-        return open_transformers(checkpoint, options)
-    # Only PyTorch can repeat the random weights that it drew for the runs that users have made.
-    is_drawn = summary.keyed_as_in_pytorch and checkpoint.seed is not None
-    if is_drawn and importlib.util.find_spec("torch"):
         return open_transformers(checkpoint, options)
     return FlaxEncoder(model, summary, options)
 

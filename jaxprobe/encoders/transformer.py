@@ -1,7 +1,9 @@
 """A Hugging Face model in Flax and in PyTorch alike: its tokens, prompts and own pooling."""
 
 import abc
+import contextlib
 import functools
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -11,28 +13,53 @@ from tokenizers.normalizers import Lowercase
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import EncodedBatch, Encoder, Needed, Readout, Screening
 from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
+from jaxprobe.encoders.checkpoints.memo import Memo
 from jaxprobe.encoders.checkpoints.sentence_modules import SentenceModules
+from jaxprobe.encoders.edits import Edits
 from jaxprobe.encoders.tokens.tokenizer import Tokenised, Tokenizer
 from jaxprobe.errors import JaxprobeError
+from jaxprobe.system.hashing import digest
 from jaxprobe.system.progress import warn
 
 
 class PretrainedEncoder(Encoder):
     """Its layers are transformers' `hidden_states`, so the top one includes any final norm."""
 
-    checkpoint: Checkpoint
     tokenizer: Tokenizer
     max_tokens: int
     _takes_prompts = True
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint, self.revision = checkpoint, checkpoint.revision
+        self.architecture = checkpoint.config["model_type"]
+        self._opened_from = _stamp(checkpoint)
+        # Held while weights are loaded. Copies with a prompt share it.
+        self._loading = threading.RLock()
+
+    @property
+    def stamp(self) -> str | None:
+        return self._opened_from if self._opened_from == _stamp(self.checkpoint) else None
 
     @abc.abstractmethod
     def _layer_width(self, readout: Readout) -> int: ...
 
     @abc.abstractmethod
+    def forward(
+        self,
+        tokenised: Tokenised,
+        reads: Sequence[Readout],
+        edits: Edits | None = None,
+        needed: Needed = None,
+    ) -> Iterator[tuple[int, EncodedBatch]]:
+        """Each needed item once for each variant of `edits`, with that variant's number.
+
+        A read has any pooling but `model`, and sees the edits at its own layer and below.
+        """
+
     def _run(
         self, tokenised: Tokenised, readouts: Sequence[Readout], needed: Needed
     ) -> Iterator[EncodedBatch]:
-        """As `encode`, for any pooling but `model`. Each text is run once."""
+        return (batch for _, batch in self.forward(tokenised, readouts, needed=needed))
 
     def width(self, readout: Readout) -> int:
         return self._modules.width if readout.pooling == "model" else self._layer_width(readout)
@@ -73,6 +100,13 @@ class PretrainedEncoder(Encoder):
     def _check_own_pooling(self) -> None:
         self.width(Readout(self.depth, "model"))
 
+    def _reads_behind(self, readouts: Sequence[Readout]) -> list[Readout]:
+        """With the poolings that `model` is made from in its place."""
+        reads = [readout for readout in readouts if readout.pooling != "model"]
+        if len(reads) < len(readouts):
+            reads += [Readout(self.depth, pooling) for pooling in self._modules.poolings]
+        return list(dict.fromkeys(reads))
+
     @functools.cached_property
     def _modules(self) -> SentenceModules:
         return SentenceModules(self.checkpoint, self._layer_width(Readout(self.depth, "mean")))
@@ -89,21 +123,27 @@ class PretrainedEncoder(Encoder):
         tokens = _checked(self.tokenizer.take(sentences), sentences) if others else own_tokens
         self.forget_tokens()
 
-        def own_vectors(batch: EncodedBatch) -> np.ndarray:
-            pooled = {part.pooling: batch.on_host()[part] for part in parts}
-            counts = own_tokens.stop[batch.indices] - own_tokens.first[batch.indices]
-            return modules(pooled, counts, skipped)
+        def own_vectors(batch: EncodedBatch) -> Any:
+            """In the batch's own slots."""
+            pooled = {part.pooling: batch.vectors[part] for part in parts}
+            counts = np.ones(batch.vectors[parts[0]].shape[:-1], np.int32)
+            slots = slice(None) if batch.slots is None else batch.slots
+            counts.flat[slots] = own_tokens.stop[batch.indices] - own_tokens.first[batch.indices]
+            flat = {k: np.asarray(v).reshape(counts.size, -1) for k, v in pooled.items()}
+            return modules(flat, counts.ravel(), skipped).reshape(*counts.shape, -1)
 
         pairs: Iterator[Any] = zip(own_tokens, tokens, strict=True)
         if all(np.array_equal(*pair) for pair in pairs):
-            for batch in self._run(tokens, list(dict.fromkeys(others + parts)), needed):
+            for batch in self._run(tokens, self._reads_behind(readouts), needed):
                 vectors = {readout: batch.vectors[readout] for readout in others}
-                yield EncodedBatch(batch.indices, vectors | {own: own_vectors(batch)})
+                yield batch._replace(vectors=vectors | {own: own_vectors(batch)})
             return
         # Its own prompt or length limit gives other tokens, which need a pass of their own.
         finished = np.empty((len(sentences), modules.width), np.float32)
         for batch in self._run(own_tokens, parts, needed):
-            finished[batch.indices] = own_vectors(batch)
+            finished[batch.indices] = batch._replace(vectors={own: own_vectors(batch)}).on_host()[
+                own
+            ]
         for batch in self._run(tokens, others, needed):
             indices, vectors = batch.indices, batch.on_host()
             wanted = slice(None) if needed is None else needed[indices]
@@ -136,6 +176,20 @@ class PretrainedEncoder(Encoder):
         skipped = tokenizer.facts.leading + tokenizer.count(prompt)
         skipped += max(tokenizer.facts.trailing - 1, 0)
         return _checked(tokenised._replace(first=tokenised.first + skipped), sentences), skipped
+
+
+def _stamp(checkpoint: Checkpoint) -> str | None:
+    """None if a file is so new that another change to it might leave no trace."""
+    folders = {checkpoint.folder, checkpoint.named_folder, checkpoint.tokenizer_folder}
+    with contextlib.suppress(OSError, JaxprobeError):
+        # The modules of a sentence-transformers model lie one folder down.
+        paths = {path for top in folders for glob in ("*", "*/*") for path in top.glob(glob)}
+        files = sorted(path for path in {*paths, *checkpoint.files()} if path.is_file())
+        if Memo(None, "", files).can_be_kept:
+            statuses = {str(path.absolute()): path.stat() for path in files}
+            marks = {name: (s.st_ino, s.st_size, s.st_ctime_ns) for name, s in statuses.items()}
+            return digest(marks, checkpoint.seed, str(checkpoint.tokenizer_folder))
+    return None
 
 
 def _checked(tokenised: Tokenised, sentences: Sequence[Sentence]) -> Tokenised:

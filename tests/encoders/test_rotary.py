@@ -1,20 +1,16 @@
 """Llama, its kin and ModernBERT, against transformers."""
 
-import importlib.util
 import shutil
 
-import jax
 import numpy as np
 import pytest
 import transformers
 
 import jaxprobe
 from jaxprobe import JaxprobeError
-from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import EncoderOptions, Readout
 from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
 from jaxprobe.encoders.checkpoints.hub import open_checkpoint
-from jaxprobe.encoders.flax import encoder as flax_encoder
 from jaxprobe.encoders.flax.architectures import find_port
 from jaxprobe.encoders.loading import open_transformers
 from jaxprobe.encoders.names import parse_encoder_name
@@ -169,12 +165,7 @@ def test_a_tensor_that_the_config_leaves_out_is_refused(gemma, tmp_path):
         load(folder)
 
 
-def test_random_weights_are_pytorchs_own_unless_it_is_absent(gemma, monkeypatch):
-    assert load(f"random:{gemma}").fingerprint == bridged(f"random:{gemma}").fingerprint
-    find = importlib.util.find_spec
-    monkeypatch.setattr(
-        importlib.util, "find_spec", lambda name, *rest: name != "torch" and find(name, *rest)
-    )
+def test_random_weights_are_drawn_in_flax(gemma):
     first, other = (load(f"random:{gemma}+seed={seed}") for seed in (0, 1))
     assert first.backend == "flax" and first.fingerprint != other.fingerprint
     # Gemma's norms start as the identity, so each token leaves the last with a mean square of 1.
@@ -211,35 +202,6 @@ def test_streamed_weights_give_the_same_bits_and_are_not_kept(gemma, tiny_xlmr, 
 def test_eight_devices_agree_with_one(gemma):
     single, eight = (our_vectors(load(gemma, count), TEXTS, [TOP]) for count in (1, 8))
     assert worst_error(eight, single) < 1e-5  # other shapes sum in another order
-
-
-def test_an_accelerator_tries_batch_sizes_once(gemma, monkeypatch):
-    monkeypatch.setattr(flax_encoder, "_ACCELERATOR_SIZES", (256, 512))
-    reference, sizes = reference_vectors(gemma, TEXTS, 64), []
-    for _ in range(2):
-        encoder = load(gemma)
-        encoder.tokens_per_device = None  # as it is on any platform but the CPU
-        assert worst_error(our_vectors(encoder, TEXTS, [TOP]), reference) < TOLERANCE
-        sizes.append(encoder.tokens_per_device)
-        monkeypatch.setattr(flax_encoder, "_TRIAL_CALLS", None)  # a second trial would fail
-    assert sizes in ([256, 256], [512, 512])
-
-
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", ["gemma2", "qwen3", "modernbert"])
-def test_the_blocks_lower_for_accelerators(name, dtype, tmp_path, monkeypatch):
-    apply_module, matmuls = flax_encoder.apply_module, []
-
-    def lowering(*arguments):
-        export = jax.export.export(apply_module("tpu"), platforms=["tpu", "cuda"])
-        lines = (exported := export(*arguments)).mlir_module().splitlines()
-        matmuls.extend(line for line in lines if "stablehlo.dot_general" in line)
-        return np.zeros(exported.out_avals[0].shape, np.float32)
-
-    monkeypatch.setattr(flax_encoder, "apply_module", lambda _: lowering)
-    list(load(save(name, tmp_path), dtype=dtype).encode([Sentence("Ja.")], [TOP]))
-    assert len(matmuls) == 2 * 3 * (9 if dtype == "float32" else 6)  # platforms, blocks
-    assert {"HIGHEST, HIGHEST" in line for line in matmuls} == {dtype == "float32"}
 
 
 @pytest.mark.real_weights

@@ -79,7 +79,8 @@ def test_one_pass_serves_all_poolings_where_the_tokens_are_the_same(made_up):
 
 
 def test_readouts(made_up, tiny_bert):
-    assert load(made_up).readouts([0, 1], ["model", "last"]) == [(0, "last"), (1, "last"), OWN]
+    readouts = load(made_up).readouts([0, 1], ["model", "last"])
+    assert readouts == [Readout(0, "last"), Readout(1, "last"), OWN]
     with pytest.raises(JaxprobeError, match=r"has no modules\.json"):
         load(tiny_bert).readouts([0], ["model"])
     with pytest.raises(JaxprobeError, match="For words, choose"):

@@ -31,8 +31,6 @@ class Architecture(NamedTuple):
     prefixes: tuple[str, ...]
     # A pattern for the other tensors that may be left unread.
     unused: str
-    # For a port of a model that users may have run through PyTorch: their caches stay valid.
-    keyed_as_in_pytorch: bool = False
 
 
 class Port(NamedTuple):
@@ -47,8 +45,6 @@ def find_port(checkpoint: Checkpoint) -> Port | None:
         if settings.get("model_type") not in architecture.model_types:
             continue
         try:
-            if not architecture.keyed_as_in_pytorch:
-                _refuse_what_transformers_would_ignore(settings)
             config = architecture.read_config(settings)
         except KeyError as error:
             raise JaxprobeError(f"{path} lacks the key {error}.") from error
@@ -58,7 +54,8 @@ def find_port(checkpoint: Checkpoint) -> Port | None:
     return None
 
 
-def _refuse_what_transformers_would_ignore(settings: Settings) -> None:
+def refuse_what_transformers_would_ignore(settings: Settings) -> None:
+    """In BERT and its kin, these mean another model than the one that transformers runs."""
     if settings.get("auto_map"):
         raise JaxprobeError("auto_map asks for the repository's own code, which is never run.")
     if (kind := settings.get("position_embedding_type", "absolute")) != "absolute":

@@ -4,19 +4,18 @@ A model that fits keeps its weights on the devices. One that does not is streame
 read, run over a window of batches, and dropped. Both run the same programs on the same batches.
 """
 
-import dataclasses
 import functools
 import itertools
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxprobe.encoders.base import EncodedBatch, EncoderOptions, Layer, Needed, Readout, any_needed
+from jaxprobe.encoders.base import EncodedBatch, EncoderOptions, Needed, Readout, Site, any_needed
+from jaxprobe.encoders.edits import FIRING, STREAM, Edits
+from jaxprobe.encoders.flax.forward import Forward, Part, Pass
 from jaxprobe.encoders.flax.model import FlaxModel, Summary
-from jaxprobe.encoders.flax.pooling import pool
 from jaxprobe.encoders.tokens.languages import embedding_rows, spelling_among
 from jaxprobe.encoders.tokens.packing import (
     NARROWEST_ROW,
@@ -30,15 +29,14 @@ from jaxprobe.encoders.tokens.tokenizer_files import read_tokenizer
 from jaxprobe.encoders.transformer import PretrainedEncoder
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.devices import (
-    fastest_size,
-    jit_by_platform,
+    matmul_precision,
     mesh_of,
     next_power_of_two,
     shard,
     tuning_for,
 )
 from jaxprobe.system.hashing import digest
-from jaxprobe.system.memory import format_size, release_memory
+from jaxprobe.system.memory import format_size
 
 if TYPE_CHECKING:
     from jaxprobe.encoders.flax.models.layers import TransformerConfig
@@ -48,15 +46,16 @@ _LEAST_SHARE_OF_ROWS = 0.95
 # A core's batch is sized so that its states stay in cache, so a narrower model takes more tokens.
 _TUNED_WIDTH = 768
 _MOST_TOKENS_PER_CORE = 4096
-_ACCELERATOR_SIZES = (4096, 8192, 16384, 32768, 65536)
-_TRIAL_CALLS = 5
+# One width of row that holds nearly every sentence, so that an accelerator compiles one shape.
+_ACCELERATOR_ROW = 128
+_LEAST_ACCELERATOR_TOKENS = 1024
+# On a device, the most that states may take while they wait to be pooled together.
+_UNPOOLED_BYTES = {"cpu": 2**22, "accelerator": 2**30}
 _SHARE_OF_DEVICE_MEMORY = 0.8
 # Enough to make reading the weights a small part of the work. More would only delay results.
 _MOST_BATCHES_PER_WINDOW = 32
 # A slot for every four tokens: sentences take fewer, and words are seldom asked for all at once.
 _TOKENS_PER_SLOT = 4
-
-Stage = Callable[..., jax.Array]
 
 
 class _Plan(NamedTuple):
@@ -64,33 +63,7 @@ class _Plan(NamedTuple):
     # The batches that go through a block before the next block is run.
     window: int
     host_bytes: int
-
-
-@dataclasses.dataclass
-class _Pass:
-    """A batch on its way through the blocks."""
-
-    batch: PackedBatch
-    segments: jax.Array
-    first: jax.Array
-    stop: jax.Array
-    states: Any
-    total: Any = None
-    pooled: dict[Readout, jax.Array] = dataclasses.field(default_factory=dict)
-
-    def read(self, layer: Layer, states: jax.Array, readouts: Sequence[Readout]) -> None:
-        for readout in readouts:
-            if readout.layer == layer:
-                self.pooled[readout] = pool(states, self.first, self.stop, readout.pooling)
-
-    def unpack(self) -> EncodedBatch:
-        vectors = {
-            readout: array.reshape(-1, array.shape[-1]).take(self.batch.slots, axis=0)
-            for readout, array in zip(
-                self.pooled, jax.device_get([*self.pooled.values()]), strict=True
-            )
-        }
-        return EncodedBatch(self.batch.items, vectors)
+    device_bytes: int
 
 
 class FlaxEncoder(PretrainedEncoder):
@@ -99,8 +72,8 @@ class FlaxEncoder(PretrainedEncoder):
     backend = "flax"
 
     def __init__(self, model: FlaxModel, summary: Summary, options: EncoderOptions) -> None:
+        super().__init__(model.checkpoint)
         self._model, self._summary, self._options = model, summary, options
-        self.checkpoint, self.revision = model.checkpoint, model.checkpoint.revision
         self.depth, self.max_tokens, self.causal = summary.depth, summary.max_tokens, summary.causal
         self._languages = tuple(summary.languages)
         self.tokenizer = self._open_tokenizer()
@@ -108,15 +81,19 @@ class FlaxEncoder(PretrainedEncoder):
         self._platform = options.devices[0].platform
         self._mesh = mesh_of(options.devices)
         # By name in the model. Copies with a prompt share it.
-        self._resident: dict[str, Stage] = {}
-        self.tokens_per_device = options.tokens_per_device
-        if self._platform == "cpu" and not self.tokens_per_device:
-            scale = next_power_of_two(max(_TUNED_WIDTH // summary.width, 1) + 1) // 2
-            size = tuning_for("cpu").tokens_per_device * scale
-            self.tokens_per_device = min(size, _MOST_TOKENS_PER_CORE)
+        self._resident: dict[str, Part] = {}
+        self._is_accelerated = self._platform != "cpu"
+        self._unpooled_bytes = _UNPOOLED_BYTES["accelerator" if self._is_accelerated else "cpu"]
+        # In a very narrow model attention is most of the work, and shorter rows halve it.
+        self._row = NARROWEST_ROW // 2 if 2 * summary.width < NARROWEST_ROW else NARROWEST_ROW
+        if self._is_accelerated:
+            self._row = _ACCELERATOR_ROW
+        self.tokens_per_device: int = options.tokens_per_device or self._batch_size()
 
         self.fingerprint = digest(*summary.identity, self.tokenizer.fingerprint)
-        self._precision = options.matmul_precision if options.dtype == "float32" else "default"
+        self._precision = "default"
+        if options.dtype == "float32":
+            self._precision = matmul_precision(options.matmul_precision, options.devices[0])
         self.arithmetic = f"{options.dtype}-{self._precision}"
         if options.dtype == "float32" and self._precision != "highest":
             self.arithmetic += f"-{self._platform}"  # each platform cuts different corners
@@ -128,9 +105,19 @@ class FlaxEncoder(PretrainedEncoder):
     def memory_needed(self) -> int:
         return self._plan().host_bytes
 
+    def device_memory_needed(self) -> int:
+        return self._plan().device_bytes
+
     def plan_note(self) -> str:
         manner = "read a block at a time" if self._plan().streams else "held whole"
         return f"weights {format_size(sum(self._summary.sizes))}, {manner}"
+
+    def resident_bytes(self) -> int:
+        parts = list(self._resident.values())  # another thread may be adding to them
+        return sum({id(array): array.nbytes for part in parts for array in part.weights}.values())
+
+    def check_site(self, site: Site) -> None:
+        """Every port has them all."""
 
     def release(self) -> None:
         super().release()
@@ -156,110 +143,105 @@ class FlaxEncoder(PretrainedEncoder):
             notices.append(f"has {rows:,} pieces, but its tokenizer {pieces:,}. Do they match?")
         return notices
 
-    def load(self, readouts: Sequence[Readout]) -> Callable[..., Iterator[EncodedBatch]]:
-        """Loads the layers that `readouts` need, and returns a function that encodes."""
-        if not self._plan().streams:
-            for name in ("embeddings", *(f"blocks.{n}" for n in range(self._deepest(readouts)))):
-                self._stage(name, streams=False)
-        return lambda sentences, needed=None: self.encode(sentences, readouts, needed)
+    def prepare(self, readouts: Sequence[Readout]) -> None:
+        if self._plan().streams:
+            return
+        outputs: dict[object, Any] = {}
 
-    def _layer_width(self, readout: Readout) -> int:
-        return self._summary.width
+        def run_once(part: Part, *inputs: Any, **options: Any) -> Any:
+            """Blocks of a kind share their program, so only the first need run."""
+            if part.structure not in outputs:
+                outputs[part.structure] = part(*inputs, **options)
+            return outputs[part.structure]
 
-    def _run(
-        self, tokenised: Tokenised, readouts: Sequence[Readout], needed: Needed
-    ) -> Iterator[EncodedBatch]:
+        # Sentences of a usual length that fill one batch.
+        length = min(self._row // 4, self.max_tokens)
+        texts = np.arange(max(self.tokens_per_device // self._row, 1) * self._mesh.size * 4)
+        lengths = np.full_like(texts, length)
+        blank = Tokenised(np.zeros(lengths.sum(), np.int32), lengths, [], texts, 0 * texts, lengths)
+        forward = self._forward(self._reads_behind(readouts), None, streams=False)
+        forward.part = lambda name: functools.partial(run_once, self._part(name))
+        window = [next(self._pack(blank))]
+        list(forward(self._embed(window, np.full_like(texts, -1), streams=False)))
+
+    def forward(
+        self,
+        tokenised: Tokenised,
+        reads: Sequence[Readout],
+        edits: Edits | None = None,
+        needed: Needed = None,
+    ) -> Iterator[tuple[int, EncodedBatch]]:
         if tokenised.ids.max(initial=0) >= self._summary.vocabulary_size:
             raise self._too_many_pieces(self.tokenizer.facts.size)
-        self.tokens_per_device = size = self.tokens_per_device or self._fastest_size()
         plan = self._plan()
         if plan.streams:
             self._resident.clear()
+        forward = self._forward(reads, edits, plan.streams)
         languages = embedding_rows(tokenised.languages, self._languages)
-        # In a very narrow model attention is most of the work, and shorter rows halve it.
-        narrowest = NARROWEST_ROW // (2 if 2 * self._summary.width < NARROWEST_ROW else 1)
-        packed = pack(tokenised, size, self._mesh.size, narrowest)
-        batches = (batch for batch in packed if any_needed(needed, batch.items))
-        in_flight: list[_Pass] = []
+        batches = (batch for batch in self._pack(tokenised) if any_needed(needed, batch.items))
         while window := list(itertools.islice(batches, plan.window)):
-            # The next batch starts before the host waits for this one, so the devices never idle.
-            in_flight += self._forward(window, languages, readouts, plan.streams)
-            while len(in_flight) > (0 if plan.streams else 1):
-                yield in_flight.pop(0).unpack()
-        yield from map(_Pass.unpack, in_flight)
+            for batch in window:
+                self.real_tokens += int(np.count_nonzero(batch.segments != PADDING))
+                self.token_slots += batch.segments.size
+            yield from forward(self._embed(window, languages, plan.streams))
 
-    def _forward(
-        self,
-        window: Sequence[PackedBatch],
-        languages: np.ndarray,
-        readouts: Sequence[Readout],
-        streams: bool,
-    ) -> list[_Pass]:
-        passes = self._embed(window, languages, streams)
-        for current in passes:
-            current.read(0, current.states, readouts)
-        wants_mean = any(readout.layer == "mean" for readout in readouts)
-        latest = None
-        for layer in range(1, self._deepest(readouts) + 1):
-            block = self._stage(f"blocks.{layer - 1}", streams)
-            is_normed = layer == self.depth and hasattr(self._model.outline, "final_norm")
-            finish = self._stage("final_norm", streams) if is_normed else None
-            for current in passes:
-                if streams:  # or work would queue up, and hold on to the blocks before this one
-                    jax.block_until_ready(latest)
-                latest = block(current.states, current.segments)
-                current.states = latest = finish(latest) if finish else latest
-                current.read(layer, latest, readouts)
-                if wants_mean:
-                    current.total = latest if layer == 1 else current.total + latest
-            if streams:
-                release_memory()
-        for current in passes:
-            if wants_mean:
-                current.read("mean", current.total / self.depth, readouts)
-            current.states = current.total = None
-            for array in current.pooled.values():
-                array.copy_to_host_async()
-        return passes
+    def _layer_width(self, readout: Readout) -> int:
+        is_inner = readout.site in ("neurons", FIRING)
+        return self._summary.feed_forward_width if is_inner else self._summary.width
+
+    def _pack(self, tokenised: Tokenised) -> Iterator[PackedBatch]:
+        size = self.tokens_per_device
+        return pack(tokenised, size, self._mesh.size, self._row, self._is_accelerated)
+
+    def _forward(self, reads: Sequence[Readout], edits: Edits | None, streams: bool) -> Forward:
+        places = {read._replace(pooling="mean") for read in reads}
+        unpooled = 4 * self.tokens_per_device * sum(map(self._layer_width, places))
+        return Forward(
+            functools.partial(self._part, streams=streams),
+            self._mesh,
+            self.depth,
+            self._summary.has_final_norm,
+            reads,
+            edits,
+            streams,
+            pools_once=not streams and unpooled <= self._unpooled_bytes,
+        )
 
     def _embed(
         self, window: Sequence[PackedBatch], language_rows: np.ndarray, streams: bool
-    ) -> list[_Pass]:
+    ) -> list[Pass]:
+        embed = self._part("embeddings", streams)
         from jaxprobe.encoders.flax.models.layers import Tokens  # it imports Flax
 
-        embed = self._stage("embeddings", streams)
         # The largest tensor stays in its file, from which only the batch's own rows are read.
         table = self._model.weights.word_table() if streams else None
         passes = []
         for batch in window:
             languages = np.full_like(batch.ids, -1)
             if self._languages:
-                languages = language_rows[batch.segments]
+                languages[:] = language_rows[batch.segments]
             words = None if table is None else table[batch.ids].astype(np.float32)
-            tokens = Tokens(batch.ids, batch.positions, batch.segments, languages, words)  # type: ignore[arg-type]
-            tokens, first, stop = shard((tokens, batch.first, batch.stop), self._mesh)
-            passes.append(_Pass(batch, tokens.segments, first, stop, embed(tokens)))
-            self.real_tokens += int(np.count_nonzero(batch.segments != PADDING))
-            self.token_slots += batch.segments.size
+            grids: Any = (batch.ids, batch.positions, batch.segments, languages, batch.types, words)
+            tokens, first, stop = shard((Tokens(*grids), batch.first, batch.stop), self._mesh)
+            passes.append(Pass(batch, tokens.segments, first, stop, {STREAM: embed(tokens)}))
         return passes
 
-    def _stage(self, name: str, streams: bool) -> Stage:
-        if name in self._resident:
-            return self._resident[name]
-        module = self._model.part(name, self._mesh, with_words=not streams)
-        leaves, structure = jax.tree.flatten(module)
-        stage = functools.partial(apply_module(self._platform), self._precision, structure, leaves)
-        if not streams:
-            self._resident[name] = stage
-        return stage
-
-    def _deepest(self, readouts: Sequence[Readout]) -> int:
-        return max(self.depth if layer == "mean" else layer for layer, *_ in readouts)
+    def _part(self, name: str, streams: bool = False) -> Part:
+        if part := self._resident.get(name):
+            return part
+        with self._loading:
+            if part := self._resident.get(name):
+                return part
+            module = self._model.part(name, self._mesh, with_words=not streams)
+            weights, structure = jax.tree.flatten(module)
+            part = Part(self._platform, self._precision, structure, weights)
+            if not streams:
+                self._resident[name] = part
+            return part
 
     def _plan(self) -> _Plan:
         """Whether to stream, from the sizes of the weights and of a batch, for every layer."""
-        size = self.tokens_per_device or tuning_for(self._platform).tokens_per_device
-        working, carried = self._batch_bytes(size)
+        working, carried = self._batch_bytes(self.tokens_per_device)
         summary = self._summary
         weights, block = summary.sizes, summary.block_sizes
         on_host = self._platform == "cpu"
@@ -276,6 +258,9 @@ class FlaxEncoder(PretrainedEncoder):
             else:
                 held, loading = sum(weights), max(weights)
             batches = working + window * carried
+            if not streams:
+                states = 4 * self.tokens_per_device * summary.width * (self.depth + 1)
+                batches += min(states, self._unpooled_bytes)
             if on_host:
                 return held + loading + count * batches, 0
             return 2 * loading + count * carried, held + batches
@@ -285,44 +270,31 @@ class FlaxEncoder(PretrainedEncoder):
 
         whole = needs(False, 2)
         if fits(*whole) or (on_host and whole[0] <= needs(True, 1)[0]):
-            return _Plan(False, 1, whole[0])
+            return _Plan(False, 1, *whole)
         windows = range(_MOST_BATCHES_PER_WINDOW, 1, -1)
         window = next((window for window in windows if fits(*needs(True, window))), 1)
-        return _Plan(True, window, needs(True, window)[0])
+        return _Plan(True, window, *needs(True, window))
 
     def _batch_bytes(self, tokens_per_device: int) -> tuple[int, int]:
         """On one device: what a block needs for a batch, and what a batch carries through all."""
         summary = self._summary
-        row = max(NARROWEST_ROW, next_power_of_two(self.tokenizer.longest))
+        row = max(self._row, next_power_of_two(self.tokenizer.longest))
         tokens = max(tokens_per_device, row)
         scores = 2 * summary.heads * row * min(tokens, tokens * QUERIES_AT_ONCE // row)
         working = scores + tokens * (8 * summary.width + 3 * summary.feed_forward_width)
         carried = tokens * summary.width * (2 + (self.depth + 1) / _TOKENS_PER_SLOT)
         return 4 * working, int(4 * carried)
 
-    def _fastest_size(self) -> int:
-        """By timing one block, unless this kind of device has run such a block before."""
-        summary, device, row = self._summary, self._options.devices[0], NARROWEST_ROW
+    def _batch_size(self) -> int:
+        size = tuning_for(self._platform).tokens_per_device
+        if not self._is_accelerated:
+            scale = next_power_of_two(max(_TUNED_WIDTH // self._summary.width, 1) + 1) // 2
+            return min(size * scale, _MOST_TOKENS_PER_CORE)
         # A batch must leave most of the device to the weights.
-        room = (device.memory_stats() or {}).get("bytes_limit", np.inf) / 8
-        sizes = [size for size in _ACCELERATOR_SIZES if sum(self._batch_bytes(size)) <= room]
-        block = functools.cache(lambda: self._stage("blocks.0", streams=True))
-
-        def rate(size: int) -> float:
-            shape = (size // row * self._mesh.size, row)
-            inputs = np.ones((*shape, summary.width), np.float32), np.zeros(shape, np.int32)
-            states, segments = shard(inputs, self._mesh)
-            states = block()(states, segments).block_until_ready()  # compiles it
-            start = time.perf_counter()
-            for _ in range(_TRIAL_CALLS):
-                states = block()(states, segments)
-            states.block_until_ready()
-            return size / (time.perf_counter() - start)
-
-        dimensions = (summary.depth, summary.width, summary.heads, summary.feed_forward_width)
-        name = f"encode {dimensions} {self.arithmetic}"
-        sizes = sizes or [_ACCELERATOR_SIZES[0] // 4]
-        return fastest_size(name, device, sizes, rate, self._options.cache_dir)
+        room = (self._options.devices[0].memory_stats() or {}).get("bytes_limit", np.inf) / 8
+        while size > _LEAST_ACCELERATOR_TOKENS and sum(self._batch_bytes(size)) > room:
+            size //= 2
+        return size
 
     def _open_tokenizer(self) -> Tokenizer:
         summary = self._summary
@@ -341,10 +313,3 @@ class FlaxEncoder(PretrainedEncoder):
             f"{self.checkpoint.tokenizer_folder}: the tokenizer has {pieces} pieces, "
             f"but the model only {self._summary.vocabulary_size}."
         )
-
-
-# Jitted a layer at a time: blocks of a kind share one compiled program, whatever the depth.
-@jit_by_platform(static_argnums=(0, 1))
-def apply_module(precision: str, structure: Any, weights: list[jax.Array], *inputs: Any) -> Any:
-    with jax.default_matmul_precision(precision):
-        return jax.tree.unflatten(structure, weights)(*inputs)

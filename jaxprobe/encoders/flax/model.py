@@ -29,7 +29,7 @@ class Summary(NamedTuple):
     max_tokens: int
     causal: bool
     languages: list[str]
-    keyed_as_in_pytorch: bool
+    has_final_norm: bool
     # What the encoder's fingerprint is made from, apart from its tokenizer.
     identity: list[Any]
     # The bytes of each parameter: of the whole model, of its embeddings and of one block.
@@ -97,11 +97,8 @@ class FlaxModel:
         return find_port(self.checkpoint)
 
     def _summarise(self) -> Summary:
-        (architecture, config), outline = self.port, self.outline
+        config, outline = self.port.config, self.outline
         weights = self.weights.fingerprint(self._options.cache_dir)
-        identity = [weights, config.unstored_settings]
-        if architecture.keyed_as_in_pytorch and self.checkpoint.seed is None:
-            identity = self.checkpoint.transformers_identity(weights, draw=None)
         return Summary(
             vocabulary_size=config.vocabulary_size,
             width=config.width,
@@ -111,8 +108,8 @@ class FlaxModel:
             max_tokens=config.max_tokens,
             causal=config.causal,
             languages=list(config.languages),
-            keyed_as_in_pytorch=architecture.keyed_as_in_pytorch,
-            identity=identity,
+            has_final_norm=hasattr(outline, "final_norm"),
+            identity=config.identity(self.checkpoint, weights),
             sizes=_sizes(outline),
             embedding_sizes=_sizes(outline.embeddings),
             block_sizes=_sizes(outline.blocks[-1]),

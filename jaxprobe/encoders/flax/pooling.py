@@ -13,8 +13,16 @@ Places = Int[Array, "row slot"]
 Pooled = Float[Array, "row slot width"]
 
 
-@functools.partial(jax.jit, static_argnames="pooling")
-def pool(states: States, first: Places, stop: Places, pooling: Pooling) -> Pooled:
+@functools.partial(jax.jit, static_argnames="poolings")
+def pool(
+    layers: list[States], first: Places, stop: Places, poolings: tuple[tuple[Pooling, ...], ...]
+) -> list[Pooled]:
+    """Each layer in each of its ways."""
+    pairs = zip(layers, poolings, strict=True)
+    return [_pool(states, first, stop, way) for states, ways in pairs for way in ways]
+
+
+def _pool(states: States, first: Places, stop: Places, pooling: Pooling) -> Pooled:
     """Pools each slot's tokens, from `first` up to `stop`. Slots may overlap.
 
     `weighted` gives token i of n the weight i / (1 + ... + n), as in SGPT (Muennighoff 2022).

@@ -27,6 +27,9 @@ _SHRINKAGE = 4
 _FEWEST_TOKENS_PER_DEVICE = 256
 _TOLERATED_WASTE = 0.03
 _FEWEST_SLOTS = 8
+# On an accelerator, compiling a shape takes as long as encoding about this many tokens.
+_TOKENS_PER_COMPILATION = 2**21
+_SMALL_BATCH_SHRINKAGE = 16
 
 
 class PackedBatch(NamedTuple):
@@ -35,6 +38,8 @@ class PackedBatch(NamedTuple):
     positions: Int[np.ndarray, "row token"]
     # The text that each token belongs to, or PADDING.
     segments: Int[np.ndarray, "row token"]
+    # Which sentence of a pair each token belongs to.
+    types: Int[np.ndarray, "row token"]
     # A row has a slot for each item to pool from it: its tokens from `first` up to `stop`.
     first: Int[np.ndarray, "row slot"]
     stop: Int[np.ndarray, "row slot"]
@@ -52,12 +57,19 @@ class _Pattern(NamedTuple):
 
 
 def pack(
-    tokenised: Tokenised, tokens_per_device: int, device_count: int, narrowest: int = NARROWEST_ROW
+    tokenised: Tokenised,
+    tokens_per_device: int,
+    device_count: int,
+    narrowest: int = NARROWEST_ROW,
+    few_shapes: bool = False,
 ) -> Iterator[PackedBatch]:
-    """Longest texts first, with short ones in the gaps. Each text is in one row of one batch."""
+    """Longest texts first, with short ones in the gaps. Each text is in one row of one batch.
+
+    `few_shapes` is for an accelerator, where padding costs far less than compiling.
+    """
     if not len(lengths := tokenised.lengths):
         return
-    patterns = _best_plan(lengths, narrowest, tokens_per_device, device_count)
+    patterns = _best_plan(lengths, narrowest, tokens_per_device, device_count, few_shapes)
     planned = np.concatenate([np.tile(pattern.lengths, pattern.rows) for pattern in patterns])
     # The texts in the order of their rows, and each text's place in that order.
     order, places = np.empty((2, len(lengths)), np.int64)
@@ -73,12 +85,15 @@ def pack(
     item_places = places[tokenised.texts][items]
     item_rows = rows[item_places]
 
-    for top, shape in _shapes(widths, tokens_per_device, device_count):
+    for top, shape in _shapes(widths, tokens_per_device, device_count, few_shapes):
         here = slice(*np.searchsorted(rows, [top, top + shape[0]]))
         sizes = planned[here]
         targets = runs((rows[here] - top) * shape[1] + columns[here], sizes)
-        ids, positions, segments = np.zeros((3, shape[0] * shape[1]), np.int32)
-        ids[targets] = tokenised.ids[runs(sources[here], sizes)]
+        ids, positions, segments, types = np.zeros((4, shape[0] * shape[1]), np.int32)
+        tokens = runs(sources[here], sizes)
+        ids[targets] = tokenised.ids[tokens]
+        if tokenised.type_ids is not None:
+            types[targets] = tokenised.type_ids[tokens]
         positions[targets] = runs(np.zeros_like(sizes), sizes)
         segments[:] = PADDING
         segments[targets] = np.repeat(order[here], sizes)
@@ -86,17 +101,22 @@ def pack(
         own = slice(*np.searchsorted(item_rows, [top, top + shape[0]]))
         own_rows, offsets = item_rows[own] - top, columns[item_places[own]]
         ranks = np.arange(len(own_rows)) - np.searchsorted(own_rows, own_rows)
-        slot_count = max(_FEWEST_SLOTS, next_power_of_two(int(ranks.max()) + 1))
+        fewest = min(shape[1], narrowest) // _SHRINKAGE if few_shapes else _FEWEST_SLOTS
+        slot_count = max(fewest, next_power_of_two(int(ranks.max()) + 1))
         first = np.zeros((shape[0], slot_count), np.int32)
         stop = first + 1
         first[own_rows, ranks] = offsets + tokenised.first[items[own]]
         stop[own_rows, ranks] = offsets + tokenised.stop[items[own]]
-        grids = (flat.reshape(shape) for flat in (ids, positions, segments))
+        grids = (flat.reshape(shape) for flat in (ids, positions, segments, types))
         yield PackedBatch(*grids, first, stop, items[own], own_rows * slot_count + ranks)  # type: ignore[call-arg]
 
 
 def _best_plan(
-    lengths: Int[np.ndarray, "text"], narrowest: int, tokens_per_device: int, device_count: int
+    lengths: Int[np.ndarray, "text"],
+    narrowest: int,
+    tokens_per_device: int,
+    device_count: int,
+    few_shapes: bool,
 ) -> list[_Pattern]:
     plans = []
     while True:
@@ -104,7 +124,8 @@ def _best_plan(
         fill = lengths.sum() / sum(pattern.width * pattern.rows for pattern in patterns)
         plans.append((fill, patterns))
         narrowest *= 2
-        if fill >= _GOOD_FILL or narrowest > min(tokens_per_device, _WIDEST_BY_CHOICE):
+        is_cheap = few_shapes and lengths.sum() * (1 / fill - 1) < _TOKENS_PER_COMPILATION
+        if fill >= _GOOD_FILL or is_cheap or narrowest > min(tokens_per_device, _WIDEST_BY_CHOICE):
             return max(plans, key=lambda plan: plan[0])[1]
 
 
@@ -144,12 +165,15 @@ def _fill_row(waiting: dict[int, int], space: int) -> list[int]:
 
 
 def _shapes(
-    widths: Int[np.ndarray, "row"], tokens_per_device: int, device_count: int
+    widths: Int[np.ndarray, "row"], tokens_per_device: int, device_count: int, few_shapes: bool
 ) -> Iterator[tuple[int, tuple[int, int]]]:
     """Each batch's first row, and its shape."""
     sizes = [tokens_per_device]
     while sizes[-1] > _FEWEST_TOKENS_PER_DEVICE:
         sizes.append(max(sizes[-1] // _SHRINKAGE, _FEWEST_TOKENS_PER_DEVICE))
+    if few_shapes:  # one size: the usual one, or a small one if that holds everything
+        small = tokens_per_device // _SMALL_BATCH_SHRINKAGE
+        sizes = [small if widths.sum() <= small * device_count else tokens_per_device]
     top, tolerated = 0, _TOLERATED_WASTE * widths.sum()
     while (left := len(widths) - top) > 0:
         width = int(widths[top])

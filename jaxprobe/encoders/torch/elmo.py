@@ -186,7 +186,7 @@ class ElmoEncoder(Encoder):
     adding a language leaves the others' vectors valid. The width is known once `screen` has run.
     """
 
-    backend = "torch"
+    backend, architecture = "torch", "elmo"
     arithmetic = running.FLOAT32
     uses_language = True
     depth = PUBLISHED_SETTINGS.encoder.n_layers

@@ -27,6 +27,7 @@ from jaxprobe.encoders.base import (
 from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
 from jaxprobe.encoders.checkpoints.lora import TASK_HEAD
 from jaxprobe.encoders.checkpoints.weight_files import some_of
+from jaxprobe.encoders.edits import Edits
 from jaxprobe.encoders.tokens.tokenizer import Tokenised, make_tokenizer
 from jaxprobe.encoders.tokens.tokenizer_files import examine, load_tokenizer
 from jaxprobe.encoders.torch import running
@@ -201,9 +202,9 @@ class TransformersEncoder(PretrainedEncoder):
     backend = "torch"
 
     def __init__(self, checkpoint: Checkpoint, options: EncoderOptions) -> None:
-        self.checkpoint, self._options = checkpoint, options
-        self._dtype = getattr(torch, options.dtype)
         read_settings(checkpoint)
+        super().__init__(checkpoint)
+        self._options, self._dtype = options, getattr(torch, options.dtype)
         raw = load_tokenizer(checkpoint.tokenizer_folder)
         shortest = raw.num_special_tokens_to_add() + 1
         trial = raw("a a", truncation=True, max_length=shortest)
@@ -224,7 +225,6 @@ class TransformersEncoder(PretrainedEncoder):
         # Holds the network once it has encoded. Copies with a prompt share it.
         self._resident: list[TransformersNetwork] = []
         self.depth = len(self._widths) - 1
-        self.revision = checkpoint.revision
         self.tokens_per_device = running.tokens_per_batch(
             options, running.choose_device(options.devices)
         )
@@ -251,6 +251,12 @@ class TransformersEncoder(PretrainedEncoder):
     def plan_note(self) -> str:
         return f"weights {format_size(self._weight_bytes)}, held whole"
 
+    def resident_bytes(self) -> int:
+        return self._weight_bytes if self._resident else 0
+
+    def prepare(self, readouts: Sequence[Readout]) -> None:
+        self._network()
+
     def release(self) -> None:
         super().release()
         self._resident.clear()
@@ -266,22 +272,30 @@ class TransformersEncoder(PretrainedEncoder):
             )
         return notices
 
-    def _run(
-        self, tokenised: Tokenised, readouts: Sequence[Readout], needed: Needed
-    ) -> Iterator[EncodedBatch]:
+    def _network(self) -> TransformersNetwork:
+        with self._loading:
+            if not self._resident:
+                model, _ = load_model(self.checkpoint, self._dtype)
+                leading = self.tokenizer.facts.leading
+                self._resident.append(TransformersNetwork(model, self._trial_types, leading))
+            return self._resident[0]
+
+    def forward(
+        self,
+        tokenised: Tokenised,
+        reads: Sequence[Readout],
+        edits: Edits | None = None,
+        needed: Needed = None,
+    ) -> Iterator[tuple[int, EncodedBatch]]:
         self._refuse_ids_up_to(tokenised.ids.max(initial=0))
-        if not self._resident:
-            model, _ = load_model(self.checkpoint, self._dtype)
-            leading = self.tokenizer.facts.leading
-            self._resident.append(TransformersNetwork(model, self._trial_types, leading))
-        network, ids = self._resident[0], tokenised.sequences()
+        network, ids = self._network(), tokenised.sequences()
         for batch in running.encode_by_length(
-            network, ids, readouts, self.depth, self._options, needed, tokenised
+            network, ids, reads, self.depth, self._options, needed, tokenised
         ):
             tokens = int(tokenised.lengths[np.unique(tokenised.texts[batch.indices])].sum())
             self.real_tokens += tokens
             self.token_slots += tokens
-            yield batch
+            yield 0, batch
 
     def _stored_bytes(self) -> int:
         shapes = self.checkpoint.shapes.values() if self.checkpoint.seed is None else []

@@ -87,7 +87,7 @@ class LaserEncoder(Encoder):
     Otherwise they are concatenated, so `max` pooling at the top is LASER's sentence vector.
     """
 
-    backend = "torch"
+    backend, architecture = "torch", "laser"
     arithmetic = running.FLOAT32
 
     def __init__(self, files: LaserFiles, options: EncoderOptions, seed: int | None) -> None:

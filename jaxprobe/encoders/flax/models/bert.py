@@ -52,7 +52,7 @@ class Embeddings(nnx.Module):
             positions = padding_id + counted_so_far * (counted & (segments >= 0))
         states = tokens.looked_up_in(self.words)
         if self.token_types is not None:
-            states += self.token_types.embedding[0]
+            states += self.token_types(tokens.types)
         return self.norm(states + self.positions(positions))
 
 

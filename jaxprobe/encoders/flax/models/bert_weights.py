@@ -1,12 +1,17 @@
 """How Hugging Face's BERT and RoBERTa checkpoints map onto our model."""
 
-from jaxprobe.encoders.flax.architectures import Architecture, Settings
+from jaxprobe.encoders.flax.architectures import (
+    Architecture,
+    Settings,
+    refuse_what_transformers_would_ignore,
+)
 from jaxprobe.encoders.flax.models.bert import Bert, BertConfig
 from jaxprobe.encoders.flax.models.layers import ACTIVATIONS
 from jaxprobe.encoders.flax.porting import WeightTable, dense, embedding, norm
 
 
 def read_config(settings: Settings) -> BertConfig | None:
+    refuse_what_transformers_would_ignore(settings)
     activation = settings.get("hidden_act", "gelu")
     if activation not in ACTIVATIONS or settings.get("is_decoder"):
         return None

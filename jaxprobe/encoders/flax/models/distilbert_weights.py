@@ -1,12 +1,17 @@
 """How Hugging Face's DistilBERT checkpoints map onto our BERT, without its token types."""
 
-from jaxprobe.encoders.flax.architectures import Architecture, Settings
+from jaxprobe.encoders.flax.architectures import (
+    Architecture,
+    Settings,
+    refuse_what_transformers_would_ignore,
+)
 from jaxprobe.encoders.flax.models.bert import Bert, BertConfig
 from jaxprobe.encoders.flax.models.layers import ACTIVATIONS
 from jaxprobe.encoders.flax.porting import WeightTable, dense, embedding, norm
 
 
 def read_config(settings: Settings) -> BertConfig | None:
+    refuse_what_transformers_would_ignore(settings)
     activation = settings.get("activation", "gelu")
     if activation not in ACTIVATIONS or settings.get("sinusoidal_pos_embds"):
         return None

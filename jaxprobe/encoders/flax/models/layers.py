@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
 from jaxprobe.encoders.tokens.packing import QUERIES_AT_ONCE
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -32,11 +33,39 @@ class Tokens(NamedTuple):
     segments: Int[Array, "row token"]
     # The sentence's place in the config's `languages`, or -1 if it has none.
     languages: Int[Array, "row token"]
+    # Which sentence of a pair each token belongs to, as the tokenizer numbers them.
+    types: Int[Array, "row token"]
     # Each token's row of the word table, if that is too large to be on the devices.
     words: Float[Array, "row token width"] | None = None
 
     def looked_up_in(self, table: nnx.Embed) -> Float[Array, "row token width"]:
         return table(self.ids) if self.words is None else self.words
+
+
+class Sites(NamedTuple):
+    """What a block gives, with a row for each token."""
+
+    stream: Float[Array, "flat width"]
+    # What each half of the block adds to the stream.
+    attention: Float[Array, "flat width"]
+    mlp: Float[Array, "flat width"]
+    neurons: Float[Array, "flat neuron"]
+    # The nonlinearity's output. In a gated block, the neurons are this times a linear value.
+    activations: Float[Array, "flat neuron"]
+
+    @property
+    def firing(self) -> Float[Array, "flat neuron"]:
+        return (self.activations > 0).astype(jnp.float32)
+
+
+def only_at(
+    at: Int[Array, "row slot"] | None, x: Float[Array, "flat width"]
+) -> Float[Array, "fewer width"]:
+    """The tokens at these places in their rows, or all of them."""
+    if at is None:
+        return x
+    rows = x.reshape(len(at), -1, x.shape[-1])
+    return jnp.take_along_axis(rows, at[..., None], axis=1, mode="clip").reshape(at.size, -1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,6 +89,10 @@ class TransformerConfig:
     def unstored_settings(self) -> tuple[object, ...]:
         """What decides the vectors but is not seen in the weights. Caches are keyed by this."""
         return self.heads, self.norm_epsilon, self.activation, self.languages
+
+    def identity(self, checkpoint: Checkpoint, weights: str) -> list[Any]:
+        """What the fingerprint is made from, given the digest of the weights."""
+        return [weights, self.unstored_settings]
 
     @property
     def max_tokens(self) -> int:
@@ -153,12 +186,17 @@ class Block(nnx.Module):
         self.output_norm = layer_norm(config, rngs)
 
     def __call__(
-        self, states: Float[Array, "row token width"], segments: Int[Array, "row token"]
-    ) -> Float[Array, "row token width"]:
+        self,
+        states: Float[Array, "row token width"],
+        segments: Int[Array, "row token"],
+        at: Int[Array, "row slot"] | None = None,
+    ) -> Sites:
         x = states.reshape(-1, states.shape[-1])
-        x = self.attention_norm(x + self.attention_output(self._attend(x, segments)))
-        x = self.output_norm(x + self.contract(ACTIVATIONS[self.activation](self.expand(x))))
-        return x.reshape(states.shape)
+        attention = self.attention_output(only_at(at, self._attend(x, segments)))
+        x = self.attention_norm(only_at(at, x) + attention)
+        neurons = ACTIVATIONS[self.activation](self.expand(x))
+        mlp = self.contract(neurons)
+        return Sites(self.output_norm(x + mlp), attention, mlp, neurons, neurons)
 
     def _attend(
         self, x: Float[Array, "flat width"], segments: Int[Array, "row token"]

@@ -258,5 +258,4 @@ ARCHITECTURE = Architecture(
     prefixes=("language_model.model.", "model.language_model.", "language_model.", "model."),
     # Task heads, and constant buffers that older releases saved.
     unused=r"(lm_head|score|classifier)\..*|.*rotary_emb\.inv_freq",
-    keyed_as_in_pytorch=True,
 )

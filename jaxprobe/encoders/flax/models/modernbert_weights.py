@@ -91,5 +91,4 @@ ARCHITECTURE = Architecture(
     weight_table=weight_table,
     prefixes=("model.",),
     unused=r"(head|decoder|classifier)\..*",
-    keyed_as_in_pytorch=True,
 )

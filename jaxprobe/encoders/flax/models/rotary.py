@@ -11,12 +11,15 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
 from jaxprobe.encoders.flax.models.layers import (
     ACTIVATIONS,
     Dense,
+    Sites,
     Tokens,
     TransformerConfig,
     attend,
+    only_at,
 )
 
 GATE_ACTIVATIONS = ACTIVATIONS | {"silu": jax.nn.silu, "swish": jax.nn.silu}
@@ -60,6 +63,12 @@ class RotaryConfig(TransformerConfig):
     @property
     def unstored_settings(self) -> tuple[object, ...]:
         return dataclasses.astuple(self)
+
+    def identity(self, checkpoint: Checkpoint, weights: str) -> list[Any]:
+        """Stored weights give transformers' vectors, so they share the bridge's cache."""
+        if checkpoint.seed is None:
+            return checkpoint.transformers_identity(weights, draw=None)
+        return super().identity(checkpoint, weights)
 
 
 def rotation(
@@ -155,16 +164,21 @@ class Block(nnx.Module):
         self.after_feed_forward = norm(config.norms_outputs)
 
     def __call__(
-        self, states: Float[Array, "row token width"], segments: Int[Array, "row token"]
-    ) -> Float[Array, "row token width"]:
+        self,
+        states: Float[Array, "row token width"],
+        segments: Int[Array, "row token"],
+        at: Int[Array, "row slot"] | None = None,
+    ) -> Sites:
         x = states.reshape(-1, states.shape[-1])
-        attended = self._attend(_normed(self.before_attention, x), segments)
-        x += _normed(self.after_attention, self.attention_output(attended))
+        attended = only_at(at, self._attend(_normed(self.before_attention, x), segments))
+        attention = _normed(self.after_attention, self.attention_output(attended))
+        x = only_at(at, x) + attention
         gate, value = jnp.split(self.expand(_normed(self.before_feed_forward, x)), 2, axis=-1)
-        gated = GATE_ACTIVATIONS[self.config.activation](gate) * value
+        activations = GATE_ACTIVATIONS[self.config.activation](gate)
+        neurons = activations * value
         parts = _PARTS_OF_LONGEST_SUM if self.contract.kernel.dtype == jnp.float32 else 1
-        x += _normed(self.after_feed_forward, self.contract(gated, parts))
-        return x.reshape(states.shape)
+        mlp = _normed(self.after_feed_forward, self.contract(neurons, parts))
+        return Sites(x + mlp, attention, mlp, neurons, activations)
 
     def _attend(
         self, x: Float[Array, "flat width"], segments: Int[Array, "row token"]

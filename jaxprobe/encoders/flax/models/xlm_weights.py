@@ -1,6 +1,10 @@
 """How Hugging Face's XLM checkpoints map onto our model."""
 
-from jaxprobe.encoders.flax.architectures import Architecture, Settings
+from jaxprobe.encoders.flax.architectures import (
+    Architecture,
+    Settings,
+    refuse_what_transformers_would_ignore,
+)
 from jaxprobe.encoders.flax.models.layers import TransformerConfig
 from jaxprobe.encoders.flax.models.xlm import Xlm
 from jaxprobe.encoders.flax.porting import WeightTable, dense, embedding, norm
@@ -8,6 +12,7 @@ from jaxprobe.errors import JaxprobeError
 
 
 def read_config(settings: Settings) -> TransformerConfig | None:
+    refuse_what_transformers_would_ignore(settings)
     languages = _languages(settings)
     if settings.get("causal") or settings.get("sinusoidal_embeddings"):
         if languages:
