@@ -1,5 +1,6 @@
 import hashlib
 import lzma
+import tarfile
 import zipfile
 
 import pytest
@@ -10,7 +11,6 @@ from jaxprobe.data.corpora.files import read_corpus
 from jaxprobe.data.io.download import download_table
 from jaxprobe.data.labels import features as labels
 from jaxprobe.data.labels import glottolog
-from jaxprobe.system.progress import recorded_warnings
 from tests.support import SHARED, needs_shared
 
 SIB = {
@@ -51,23 +51,44 @@ def declaration(language, first, second):
     )
 
 
-def test_the_udhr_takes_the_translations_whose_checksums_it_has(serve, monkeypatch, tmp_path):
-    texts = {"eng": ['All, "free"', "And equal"], "fin": ["Kaikki", "Ja"], "deu": ["Alle", "Und"]}
-    lines = (f"{code} {public_corpora.udhr_checksum(own)}\n" for code, own in texts.items())
+def test_the_udhr_takes_its_own_files_whole_and_drops_placeholders(serve, monkeypatch, tmp_path):
+    served = {
+        "eng": declaration("eng", 'All,\n   "free"', "And [are] equal"),
+        "fin": declaration("fin", "Kaikki", "[Missing 2.1]"),
+        "deu": declaration("deu", "@", "Und"),
+    }
+    lines = (
+        f"udhr_{name}.xml {public_corpora.udhr_checksum(text.encode())}\n"
+        for name, text in served.items()
+    )
     (tmp_path / "sums").write_text("".join(lines))
     monkeypatch.setattr(public_corpora, "UDHR_CHECKSUMS", tmp_path / "sums")
-    served = {
-        "eng": declaration("eng", 'All,\n   "free"', "And equal"),
-        "fin": declaration("fin", *texts["fin"]),
-        "fin_old": declaration("fin", "Another", "version"),
-        "deu": declaration("deu", "Alle", "changed"),
-    }
-    serve("udhr", {f"data/udhr/udhr_{name}.xml": text for name, text in served.items()})
-    with recorded_warnings() as warnings:
-        corpus = read_corpus(public_corpora.fetch_corpus("udhr", tmp_path), None)
-    assert corpus.sentences == {"en": texts["eng"], "fi": texts["fin"]}
-    assert corpus.translation_groups["en"].tolist() == corpus.translation_groups["fi"].tolist()
-    assert warnings == ["Left out of the UDHR, because their checksums differ: deu."]
+    served["fin_old"] = declaration("fin", "Another", "version")
+    files = {f"data/udhr/udhr_{name}.xml": text for name, text in served.items()}
+    serve("udhr", files | {"data/udhr/udhr_deu.xml": declaration("deu", "Alle", "changed")})
+    with pytest.raises(JaxprobeError, match=r"udhr_deu\.xml is missing or its checksum differs"):
+        public_corpora.fetch_corpus("udhr", tmp_path)
+    serve("udhr", files)
+    corpus = read_corpus(public_corpora.fetch_corpus("udhr", tmp_path), None)
+    english = ['All, "free"', "And [are] equal"]
+    assert corpus.sentences == {"de": ["Und"], "en": english, "fi": ["Kaikki"]}
+    assert corpus.parallel("de", "en") == (["Und"], english[1:])
+
+
+@needs_shared
+def test_the_udhr_as_published_gives_every_language(serve, tmp_path):
+    with tarfile.open(SHARED / "udhr" / "published-xml.tar.xz") as tar:
+        serve("udhr", {file.name: tar.extractfile(file).read() for file in tar if file.isfile()})
+    corpus = read_corpus(public_corpora.fetch_corpus("udhr", tmp_path), None)
+    cleaned = read_corpus(SHARED / "udhr" / "udhr.tsv.xz", None)
+    assert len(corpus.sentences) == 440
+    found, expected = (
+        {(code, text) for code, texts in own.sentences.items() for text in texts}
+        for own in (corpus, cleaned)
+    )
+    # The cleaned copy has two placeholders left, and lacks the short Chinese article 15.
+    assert [text.endswith("not available]") for _, text in expected - found] == [True] * 2
+    assert [text.endswith("国籍。") for _, text in found - expected] == [True] * 4
 
 
 def test_a_table_passes_its_checksum_with_any_line_ends_but_no_other_change(server, tmp_path):
@@ -86,9 +107,6 @@ def test_the_checksums_are_those_of_the_real_data():
 
     files = {f"{p.parent.name}/{p.stem}": content(p) for p in SHARED.glob("sib200/*/*.tsv.xz")}
     assert public_corpora.sib_checksum(files) == public_corpora.SIB_CHECKSUM
-    rows = [line.split("\t") for line in content(SHARED / "udhr/udhr.tsv.xz").decode().split("\n")]
-    english = public_corpora.udhr_checksum([row[3] for row in rows if row[0] == "eng"])
-    assert f"eng {english}\n" in public_corpora.UDHR_CHECKSUMS.read_text()
     for url, checksum in (labels._CHECKSUMS | glottolog._CHECKSUMS).items():
         name = next(name for name in ("wals", "grambank", "glottolog") if f"/{name}/" in url)
         (path,) = (SHARED / name).glob(f"{url.rpartition('/')[2]}*")

@@ -1,6 +1,6 @@
 """SIB-200 and the UDHR, fetched from fixed commits into the forms that `--corpus` reads.
 
-GitHub may pack a commit anew at any time, so the checksums are of the text and not the archive.
+GitHub may pack a commit anew at any time, so the checksums are of the files and not the archive.
 """
 
 import csv
@@ -15,8 +15,6 @@ from xml.etree import ElementTree
 from jaxprobe.data.io.download import ZIP_FAULTS, download
 from jaxprobe.errors import JaxprobeError, first_line
 from jaxprobe.system.files import atomic_folder
-from jaxprobe.system.hashing import text_digest
-from jaxprobe.system.progress import warn
 
 _GITHUB = "https://codeload.github.com"
 ARCHIVES = {
@@ -24,11 +22,15 @@ ARCHIVES = {
     "udhr": f"{_GITHUB}/eric-muller/udhr/zip/f93dd614154c47fc4b85ec03d8d6f1abe97869ef",
 }
 SIB_CHECKSUM = "819c3f1ee81f1f888287b5edec82b51ea8f7ca672b363445e0bab06886266d41"
-# A line for each language: its code, and the checksum of the one translation that is used.
+# A line for each language: the file of the one translation that is used, and its checksum.
 UDHR_CHECKSUMS = Path(__file__).with_name("udhr_checksums.txt")
 
 _SIB_FILE = re.compile(r"[^/]+/data/annotated/([a-z]{3}_[A-Za-z]{4}/(?:train|dev|test)\.tsv)")
 _UDHR_FILE = re.compile(r"[^/]+/data/udhr/(udhr_[^/]+\.xml)")
+# What stands for a paragraph that a translation lacks: [Missing 15.2], (missing), [?], @.
+_PLACEHOLDER = re.compile(r".|[\[(](missing.*|.*not available|\?)[\])]", re.IGNORECASE)
+# A folder named just udhr may be there already, with only some of the languages.
+_FOLDERS = {"sib200": "sib200", "udhr": "udhr-440"}
 
 # Contents by path.
 Files = dict[str, bytes]
@@ -36,7 +38,7 @@ Files = dict[str, bytes]
 
 def fetch_corpus(name: str, downloads: Path) -> Path:
     """The folder appears whole or not at all, and the archive is then deleted."""
-    if (folder := downloads / name).exists():
+    if (folder := downloads / _FOLDERS[name]).exists():
         return folder
     archive = download(ARCHIVES[name], downloads / f"{name}.zip", b"PK")
     try:
@@ -83,29 +85,24 @@ def _unpack_sib(archive: zipfile.ZipFile) -> Files:
     return files
 
 
-def udhr_checksum(paragraphs: list[str]) -> str:
-    """Spaces and line ends do not count, since XML leaves them free."""
-    return text_digest("".join("".join(paragraphs).split())).hex()[:16]
+def udhr_checksum(content: bytes) -> str:
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 def _unpack_udhr(archive: zipfile.ZipFile) -> Files:
-    wanted = dict(map(str.split, UDHR_CHECKSUMS.read_text("utf-8").splitlines()))
-    found = {}
-    for _, content in _members(archive, _UDHR_FILE):
-        root = ElementTree.fromstring(content)
+    files, found = dict(_members(archive, _UDHR_FILE)), {}
+    for name, checksum in map(str.split, UDHR_CHECKSUMS.read_text("utf-8").splitlines()):
+        if udhr_checksum(files.get(name, b"")) != checksum:
+            raise ValueError(f"{name} is missing or its checksum differs")
+        root = ElementTree.fromstring(files[name])
         language, script = root.get("iso639-3", ""), root.get("iso15924", "")
-        rows = [
+        found[language] = [
             (language, script, article.get("number", ""), text)
             for article in root.iterfind(".//{*}article")
             for paragraph in article.iterfind(".//{*}para")
             if (text := " ".join("".join(paragraph.itertext()).split()))
+            and not _PLACEHOLDER.fullmatch(text)
         ]
-        if wanted.get(language) == udhr_checksum([row[-1] for row in rows]):
-            found[language] = rows
-    if not found:
-        raise ValueError("no translation in it has the expected checksum")
-    if lacking := sorted(wanted.keys() - found.keys()):
-        warn(f"Left out of the UDHR, because their checksums differ: {', '.join(lacking)}.")
     writer = csv.writer(table := io.StringIO(), lineterminator="\n")
     writer.writerow(["language", "script", "article", "text"])
     writer.writerows(row for language in sorted(found) for row in found[language])
