@@ -3,6 +3,8 @@
 import dataclasses
 import fractions
 import functools
+import hashlib
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -18,7 +20,6 @@ from jaxprobe.data.languages import language_or_glottocode, varieties_of
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.files import chosen_cache_folder
-from jaxprobe.system.hashing import text_digest
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.sources.base import (
     Data,
@@ -126,7 +127,7 @@ def remove_translations(corpus: Corpus, pairs: Sequence[Pair] = PAIRS) -> dict[s
         for language in kept.keys() & set(losers):
             kept[language] = ~np.isin(groups[language], taken)
     return {
-        language: [text for text, keep in zip(texts, kept[language], strict=True) if keep]
+        language: list(itertools.compress(texts, kept[language].tolist()))
         for language, texts in corpus.sentences.items()
     }
 
@@ -155,13 +156,22 @@ def draw_sample(
     sentences: list[Sentence] = []
     is_validation = []
     for language in languages:
-        rank = functools.partial(text_digest, str(seed), language)
-        drawn = sorted(texts[language], key=rank)[:size]
+        drawn = _first_by_digest(texts[language], f"{seed}\0{language}\0", size)
         sentences += [Sentence(text, language) for text in drawn]
         # Evenly spaced through the ranking: at a tenth, the 1st, the 11th, and so on.
         spaced = np.arange(len(drawn)) * fraction.numerator % fraction.denominator
         is_validation.append((spaced < fraction.numerator) & (language in test_side))
     return Items(sentences, np.concatenate(is_validation))
+
+
+def _first_by_digest(texts: list[str], salt: str, size: int) -> list[str]:
+    """Ranks as `text_digest` does, without its cost for each of a million sentences."""
+    salted, digests = hashlib.blake2b(salt.encode(), digest_size=16), []
+    for text in texts:
+        (state := salted.copy()).update(text.encode())
+        digests.append(state.digest())
+    ranks = np.frombuffer(b"".join(digests), ">u8")[::2].astype(np.uint64)
+    return [texts[index] for index in ranks.argsort()[:size].tolist()]
 
 
 DEMO_NOTICE = (

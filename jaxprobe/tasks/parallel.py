@@ -85,7 +85,8 @@ def load(config: Config, extra_languages: Sequence[str] = ()) -> Experiment:
     if not tasks:
         raise JaxprobeError(
             f"{config.corpus} has no language with direct translations into {target}. Give pair "
-            "files or a parallel corpus, or set target_language."
+            "files, parallel lists or a table whose translations share an id, or set "
+            "target_language."
         )
     notices = [*corpus.notices]
     if unpaired:

@@ -1,13 +1,16 @@
+import os
 import unicodedata
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 
 from jaxprobe import JaxprobeError
 from jaxprobe.analyses.typology.subsets import is_question
 from jaxprobe.data import SAMPLE_FOLDER
-from jaxprobe.data.corpora.corpus import CorpusBuilder
+from jaxprobe.data.corpora.corpus import CorpusBuilder, components
 from jaxprobe.data.corpora.files import read_corpus
 from jaxprobe.data.languages import language_code
 from jaxprobe.tasks.typology import PAIRED_LANGUAGES
@@ -240,5 +243,67 @@ def test_a_parsed_corpus_is_kept_until_it_is_damaged_or_its_files_change(tmp_pat
     entry.write_bytes(entry.read_bytes().replace(b"Tjena", b"Tjeno"))
     assert [read(), read()] == [(first, 2)] * 2
     assert read(["da"])[1] == 3
-    write(folder, {"fi.txt": "Terve.\n"})
-    assert "Terve." in read()[0]
+    before = (folder / "fi.txt").stat()
+    write(folder, {"fi.txt": "Moi.\n"})
+    os.utime(folder / "fi.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "Moi." in read()[0]
+
+
+@pytest.mark.parametrize("edges", [0, 300, 600, 2000])
+def test_components_are_scipys(edges):
+    first, second = np.random.default_rng(edges).integers(1000, size=(2, edges))
+    graph = sparse.coo_array((np.ones(edges), (first, second)), (1000, 1000))
+    expected = sparse.csgraph.connected_components(graph, directed=False)[1]
+    found = components(-first, -second, -np.arange(1000))
+    assert np.array_equal(found[:, None] == found, expected[:, None] == expected)
+
+
+@pytest.mark.parametrize("gap", ["", " ", "#N/A", "NaN"])
+def test_a_row_without_its_id_is_left_out_and_the_others_keep_theirs(tmp_path, gap):
+    table = f"language,id,text\nda,1,En\nda,2,To\nda,3,Tre\nsv,02,Två\nsv,{gap},Trea\nsv,1,Ett\n"
+    corpus = read_corpus(write(tmp_path, {"t.csv": table}) / "t.csv", None)
+    assert corpus.parallel("da", "sv") == (["En", "To"], ["Ett", "Två"])
+    assert corpus.sentences["sv"] == ["Två", "Ett"]
+    assert corpus.skipped == {"without_id": 1} and "line 6" in corpus.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("header", "ids", "expected"),
+    [
+        ("id,article", ["1,1", "2,2", "3,2", "4,1"], ["Ett", "Två"]),
+        ("sentence_id,id", [",1", ",2", ",2", ",1"], ["Ett", "Två"]),
+        ("id", ["1", "2", "3", "4"], ["Två", "Ett"]),
+        ("id", ["70", "12", "55", "31"], []),
+    ],
+)
+def test_the_ids_that_rows_share_pair_them(tmp_path, header, ids, expected):
+    rows = zip(["da,En", "da,To", "sv,Två", "sv,Ett"], ids, strict=True)
+    table = "\n".join([f"language,text,{header}", *map(",".join, rows)])
+    corpus = read_corpus(write(tmp_path, {"t.csv": table}) / "t.csv", None)
+    assert corpus.parallel("da", "sv")[1] == expected
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"da.txt": "En\nTo\nTre\n", "sv.txt": "Ett\nTrea\n\n", "fi.txt": "Yksi\n\nKolme\n\n"},
+        {"t.csv": "lang,text\nda,En\nda,To\nda,Tre\nsv,Ett\nsv,Trea\nfi,Yksi\nfi,\nfi,Kolme\n"},
+    ],
+)
+def test_lists_of_different_lengths_are_not_paired(tmp_path, files):
+    for _ in range(2):  # the second is from the cache
+        corpus = read_corpus(write(tmp_path / "in", files), None, tmp_path / "kept")
+        assert corpus.parallel("da", "fi") == (["En", "Tre"], ["Yksi", "Kolme"])
+        with pytest.raises(JaxprobeError, match="paired by their order: da has 3, sv has 2"):
+            corpus.parallel("da", "sv")
+
+
+def test_flores_with_a_line_missing_is_refused(tmp_path):
+    with pytest.raises(JaxprobeError, match="da has 2, sv has 1"):
+        read_corpus(write(tmp_path, {"dan_Latn.dev": "En\nTo", "swe_Latn.dev": "Två"}), None)
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+def test_a_language_column_outranks_the_folders_name(tmp_path, delimiter):
+    write(tmp_path, {"sc/train.tsv": "language,text\nda,En\nsv,Ett\n".replace(",", delimiter)})
+    assert read_corpus(tmp_path / "sc", None).sentences == {"da": ["En"], "sv": ["Ett"]}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, Shaped
 
 from jaxprobe.data.languages import base_language, distinct_codes, is_near_any, varieties_of
 from jaxprobe.errors import JaxprobeError
@@ -34,6 +34,18 @@ class Corpus:
     # For each row of the files, repeats included: its slot, which is a number that direct
     # translations share, and the index of its sentence.
     slots: dict[str, Int[np.ndarray, "2 row"]] | None = None
+    # By series and language, the lengths of the lists that only their order pairs up.
+    list_lengths: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+
+    def check_aligned(self, series: str, languages: Iterable[str]) -> None:
+        lengths = self.list_lengths[series]
+        examples = {lengths[language]: language for language in languages if language in lengths}
+        if len(examples) > 1:
+            found = ", ".join(f"{code} has {length:,}" for length, code in examples.items())
+            raise JaxprobeError(
+                f"The rows of {series} cannot be paired by their order: {found}. Add an empty row "
+                "for each missing translation, or use a table whose translations share an id."
+            )
 
     def parallel(self, source: str, target: str) -> tuple[list[str], list[str]]:
         """The direct one-to-one translations of two languages, in the order of the files."""
@@ -42,6 +54,8 @@ class Corpus:
                 "A TFDS corpus does not keep which sentences are direct translations. "
                 "Give --corpus the files that it was made from."
             )
+        for series in self.list_lengths:
+            self.check_aligned(series, (source, target))
         first, second = (_sole_occupants(self.slots[language]) for language in (source, target))
         _, here, there = np.intersect1d(first[0], second[0], True, return_indices=True)
         order = np.argsort(here)
@@ -53,7 +67,13 @@ class Corpus:
     def save(self, path: Path) -> None:
         """No text holds a NUL, so each column of strings is stored as one string."""
         assert self.slots is not None
-        about = [list(self.sentences), self.has_links, self.skipped, self.notices]
+        about = [
+            list(self.sentences),
+            self.has_links,
+            self.skipped,
+            self.notices,
+            self.list_lengths,
+        ]
         arrays: list[Any] = [_bytes_of([json.dumps(about)])]
         for language, texts in self.sentences.items():
             arrays += [_bytes_of(texts), _bytes_of(self.positions[language])]
@@ -66,12 +86,12 @@ class Corpus:
         """None if the file is missing or damaged. The archive has a checksum for each array."""
         with contextlib.suppress(Exception), path.open("rb") as file:
             about, *arrays = np.load(file).values()
-            languages, has_links, skipped, notices = json.loads(_strings_of(about)[0])
+            languages, has_links, skipped, notices, lengths = json.loads(_strings_of(about)[0])
             texts, positions, groups, slots = (
                 dict(zip(languages, map(read, arrays[place::4]), strict=True))
                 for place, read in enumerate(_READERS)
             )
-            return cls(texts, groups, has_links, skipped, positions, notices, slots)
+            return cls(texts, groups, has_links, skipped, positions, notices, slots, lengths)
         return None
 
 
@@ -109,12 +129,25 @@ def _joined(arrays: Iterable[np.ndarray]) -> np.ndarray:
 
 def components(first: Nodes, second: Nodes, asked: Nodes) -> Int[np.ndarray, "node"]:
     """A number for each asked node, which is the same for those that a chain of edges joins."""
-    from scipy import sparse
-
-    nodes, places = np.unique(np.concatenate([first, second, asked]), return_inverse=True)
+    places, nodes = _numbered(np.concatenate([first, second, asked]))
     starts, ends, wanted = np.split(places, [len(first), 2 * len(first)])
-    graph = sparse.coo_array((np.ones(len(first), bool), (starts, ends)), (len(nodes),) * 2)
-    return sparse.csgraph.connected_components(graph, directed=False)[1][wanted]
+    roots = np.arange(len(nodes))
+    while (apart := starts != ends).any():
+        starts, ends = starts[apart], ends[apart]
+        # Each root goes under the lowest that an edge offers it, and then the paths are halved.
+        np.minimum.at(roots, np.maximum(starts, ends), np.minimum(starts, ends))
+        while not np.array_equal(higher := roots[roots], roots):
+            roots = higher
+        starts, ends = roots[starts], roots[ends]
+    return roots[wanted]
+
+
+def _numbered(nodes: Nodes) -> tuple[Int[np.ndarray, "node"], Int[np.ndarray, "distinct"]]:
+    """Numbers the nodes in the order of their first places, and gives those places."""
+    import pandas as pd
+
+    numbers = pd.factorize(nodes)[0]
+    return numbers, np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
 
 
 @dataclasses.dataclass
@@ -122,8 +155,8 @@ class _Rows:
     """Some of a variety's rows, as columns."""
 
     code: str
-    texts: list[str]
-    positions: list[str]
+    texts: Shaped[np.ndarray, "node"]
+    positions: Shaped[np.ndarray, "node"]
     nodes: Nodes
     slots: Nodes
     tatoeba_ids: Nodes
@@ -145,6 +178,7 @@ class CorpusBuilder:
         self._has_links = False
         self.skipped: collections.Counter[str] = collections.Counter()
         self.notices: list[str] = []
+        self.list_lengths: dict[str, dict[str, int]] = collections.defaultdict(dict)
 
     def keeps(self, code: str) -> bool:
         return self._wanted is None or is_near_any(code, self._wanted)
@@ -164,7 +198,6 @@ class CorpusBuilder:
         that two articles share does not chain the articles together.
         """
         texts = [texts.strip()] if isinstance(texts, str) else list(map(str.strip, texts))
-        positions = [position] * len(texts) if isinstance(position, str) else position
         nodes = hashes(texts)
         filled = np.flatnonzero(nodes != _NO_NODE)
         self.skipped["empty"] += len(texts) - len(filled)
@@ -177,8 +210,9 @@ class CorpusBuilder:
             arrays = [none if array is None else array for array in (nodes, slots, tatoeba_ids)]
             arrays.append(nodes if meanings is None else meanings)
             self._has_links |= meanings is not None
-            strings = _take(texts, filled), _take(positions, filled)
-            self._rows.append(_Rows(code, *strings, *(array[filled] for array in arrays)))
+            positions = np.broadcast_to(np.array(position, object), len(texts))
+            columns = [np.fromiter(texts, object, len(texts)), positions, *arrays]
+            self._rows.append(_Rows(code, *(column[filled] for column in columns)))
         return nodes
 
     def add_mixed(
@@ -204,21 +238,19 @@ class CorpusBuilder:
 
     def build(self) -> Corpus:
         sentences, positions, nodes, slots, tatoeba_ids = {}, {}, [], {}, {}
-        for language, parts in self._by_language().items():
-            texts = list(itertools.chain.from_iterable(part.texts for part in parts))
-            places = list(itertools.chain.from_iterable(part.positions for part in parts))
-            all_nodes = _joined(part.nodes for part in parts)
-            _, first, inverse = np.unique(all_nodes, return_index=True, return_inverse=True)
-            kept = np.sort(first)
-            index = np.searchsorted(kept, first)[inverse]
+        by_language, name_of = self._by_language()
+        for language, parts in by_language.items():
+            texts = _joined(part.texts for part in parts)
+            places = _joined(part.positions for part in parts)
+            index, kept = _numbered(_joined(part.nodes for part in parts))
             self.skipped["repeated"] += len(texts) - len(kept)
-            sentences[language] = _take(texts, kept)
+            sentences[language] = texts[kept].tolist()
             nodes.append(_joined(part.meanings for part in parts)[kept])
             # A sentence that a pair file has too still keeps its place in a list.
-            placed = np.flatnonzero(np.fromiter(map(bool, places), bool))
+            placed = np.flatnonzero(places)
             found, earliest = np.unique(index[placed], return_index=True)
             kept[found] = placed[earliest]
-            positions[language] = _take(places, kept)
+            positions[language] = places[kept].tolist()
             own_slots = np.stack([_joined(part.slots for part in parts), index])
             slots[language] = own_slots[:, own_slots[0] != _NO_NODE]
             own_ids = np.stack([_joined(part.tatoeba_ids for part in parts), index])
@@ -231,10 +263,15 @@ class CorpusBuilder:
         groups = dict(
             zip(sentences, np.split(numbers, np.cumsum([*map(len, nodes)])), strict=False)
         )
-        skipped = dict(+self.skipped)
-        return Corpus(sentences, groups, self._has_links, skipped, positions, self.notices, slots)
+        lengths = {
+            series: {name_of[code]: length for code, length in own.items() if code in name_of}
+            for series, own in self.list_lengths.items()
+        }
+        about = self._has_links, dict(+self.skipped), positions, self.notices
+        return Corpus(sentences, groups, *about, slots, lengths)
 
-    def _by_language(self) -> dict[str, list[_Rows]]:
+    def _by_language(self) -> tuple[dict[str, list[_Rows]], dict[str, str]]:
+        """With the name that each of the files' codes goes by."""
         names = distinct_codes(rows.code for rows in self._rows)
         found = collections.defaultdict(list)
         for rows in self._rows:
@@ -243,7 +280,8 @@ class CorpusBuilder:
         varieties = [name for name in chosen if name != base_language(name) and name in found]
         if varieties:
             self.notices.append(f"Kept apart as scripts or varieties: {', '.join(varieties)}.")
-        return {name: found[code] for name, code in chosen.items()}
+        kept = {name: found[code] for name, code in chosen.items()}
+        return kept, {rows.code: name for name, parts in kept.items() for rows in parts}
 
     def _tatoeba_slots(self, ids: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """A slot for each link whose two sentences have no other in each other's language."""

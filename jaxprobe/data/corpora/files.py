@@ -5,7 +5,8 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +14,16 @@ import numpy as np
 from jaxprobe.data.corpora import tatoeba
 from jaxprobe.data.corpora.corpus import Corpus, CorpusBuilder, hashes
 from jaxprobe.data.io.table import Table, is_workbook, read_table
-from jaxprobe.data.io.text import fault_at, opening_line, plain_name, read_all_lines
-from jaxprobe.data.io.values import whole_number
+from jaxprobe.data.io.text import Block, fault_at, opening_line, plain_name, read_blocks
+from jaxprobe.data.io.values import gaps_among, whole_number
 from jaxprobe.data.languages import distinct_codes, in_script, variety_code
 from jaxprobe.data.tfds.reading import is_prepared
 from jaxprobe.data.tfds.stored import read_prepared_corpus
 from jaxprobe.errors import JaxprobeError
-from jaxprobe.system.hashing import digest
+from jaxprobe.system.hashing import digest, file_digest
 
 # Raise this whenever the same files would give another corpus.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _LANGUAGE = {"language": ("language", "lang")}
 _TEXT = {"text": ("text", "sentence")}
 # By preference. SIB-200's index_id and the UDHR's article are known to mark translations.
@@ -46,7 +47,11 @@ _SENTENCE_LISTS = [
     )
 ]
 
-Reader = Callable[[CorpusBuilder], None]
+# FLORES and NTREX are parallel whatever the run needs. Other lists may never have been.
+_PARALLEL_LISTS = "the parallel files"
+
+# It takes a file's path, its lines unless it reads a table, and the corpus to add them to.
+Reader = functools.partial[None]
 
 
 def read_corpus(
@@ -70,11 +75,11 @@ def read_corpus(
                 "eng-rus.tsv, files of sentences such as ru.txt, or one table."
             )
         path = files[0]
-    readers: dict[Path, Reader] = {path: functools.partial(_read_table, path)}
+    readers: dict[Path, Reader] = {path: functools.partial(_read_table, None)}
     if not is_workbook(path) and tatoeba.is_sentence_row(opening_line(path)):
-        readers[path] = functools.partial(tatoeba.read_sentences, path)
+        readers[path] = functools.partial(tatoeba.read_sentences)
         for sibling in filter(_is_links_file, sorted(path.parent.iterdir())):
-            readers[sibling] = functools.partial(tatoeba.read_links, sibling)
+            readers[sibling] = functools.partial(tatoeba.read_links)
     elif _PAIR_FILE.fullmatch(plain_name(path)) and not _has_header(path):
         return read_corpus_files([path], languages, cache_dir)
     return _read(readers, languages, cache_dir)
@@ -84,7 +89,7 @@ def read_corpus_files(
     files: Sequence[Path], languages: Collection[str] | None, cache_dir: Path | None = None
 ) -> Corpus:
     readers = {
-        file: _reader_by_name(file) or functools.partial(_skip, file)
+        file: _reader_by_name(file) or functools.partial(_skip)
         for file in files
         if _may_be_data(file)
     }
@@ -95,19 +100,37 @@ def _read(
     readers: dict[Path, Reader], languages: Collection[str] | None, cache_dir: Path | None
 ) -> Corpus:
     entry = None
-    if cache_dir is not None:
-        stamps = [(str(f.absolute()), f.stat().st_size, f.stat().st_mtime_ns) for f in readers]
-        key = digest(_CACHE_VERSION, stamps, None if languages is None else list(languages))
-        if corpus := Corpus.load(entry := cache_dir / "corpora" / f"{key}.npz"):
-            return corpus
     builder = CorpusBuilder(languages)
-    for reader in readers.values():
-        reader(builder)
+    # Hashing and unpacking release the interpreter, so they go on beside the parsing.
+    with ThreadPoolExecutor() as pool:
+        if cache_dir is not None:
+            stamps = list(pool.map(_stamp, readers, readers.values()))
+            key = digest(_CACHE_VERSION, stamps, None if languages is None else list(languages))
+            if corpus := Corpus.load(entry := cache_dir / "corpora" / f"{key}.npz"):
+                return corpus
+        for read in pool.map(_opened, readers, readers.values()):
+            read(builder)
     corpus = builder.build()
+    for series in corpus.list_lengths:
+        if series.startswith(_PARALLEL_LISTS):
+            corpus.check_aligned(series, corpus.sentences)
     if entry:
         with contextlib.suppress(OSError):  # a full disk costs only the time to parse again
             corpus.save(entry)
     return corpus
+
+
+def _stamp(path: Path, reader: Reader) -> tuple[str, str]:
+    with contextlib.suppress(OSError):  # its reader will say why
+        if reader.func is not _skip:
+            return str(path.absolute()), file_digest(path)
+    return str(path.absolute()), ""
+
+
+def _opened(path: Path, reader: Reader) -> Callable[[CorpusBuilder], None]:
+    if reader.func in (_read_table, _skip):
+        return functools.partial(reader, path)
+    return functools.partial(reader, path, read_blocks(path))
 
 
 def _may_be_data(path: Path) -> bool:
@@ -115,7 +138,8 @@ def _may_be_data(path: Path) -> bool:
 
 
 def _has_header(path: Path) -> bool:
-    return bool(set(opening_line(path).lower().split()) & set(_LANGUAGE["language"]))
+    names = re.split(r'[\s,;|"]', opening_line(path).lower())
+    return bool(set(names) & set(_LANGUAGE["language"]))
 
 
 def _is_links_file(path: Path) -> bool:
@@ -125,17 +149,17 @@ def _is_links_file(path: Path) -> bool:
 def _reader_by_name(path: Path) -> Reader | None:
     name = plain_name(path)
     if _is_links_file(path):
-        return functools.partial(tatoeba.read_links, path)
+        return functools.partial(tatoeba.read_links)
     if re.fullmatch(r"(.+_)?sentences(\.[ct]sv)?", name.lower()):
-        return functools.partial(tatoeba.read_sentences, path)
+        return functools.partial(tatoeba.read_sentences)
     if match := _PAIR_FILE.fullmatch(name.lower()):
         first, second = (variety_code(code) or code for code in match.groups()[:2])
-        return functools.partial(tatoeba.read_pairs, path, (first, second))
+        return functools.partial(tatoeba.read_pairs, (first, second))
     if re.fullmatch(r"(train|dev|test)\.tsv", name) and (code := variety_code(path.parent.name)):
-        return functools.partial(_read_language_table, path, code)
+        return functools.partial(_read_table, code)
     for pattern in _SENTENCE_LISTS:
         if (match := pattern.fullmatch(name)) and (code := variety_code(match["language"])):
-            return functools.partial(_read_sentence_list, path, code, match["series"].lower())
+            return functools.partial(_read_sentence_list, code, match["series"].lower())
     return None
 
 
@@ -144,27 +168,31 @@ def _skip(path: Path, corpus: CorpusBuilder) -> None:
     corpus.notices.append(f"Skipped {path}: its name is not that of a corpus file.")
 
 
-def _read_sentence_list(path: Path, code: str, series: str, corpus: CorpusBuilder) -> None:
-    lines = read_all_lines(path)
+def _read_sentence_list(
+    code: str, series: str, path: Path, blocks: Iterable[Block], corpus: CorpusBuilder
+) -> None:
+    lines = [line for _, block in blocks for line in block]
     filled = list(filter(str.strip, lines))
     if filled and all("\tCC-BY" in line for line in filled):  # Anki's lists have such names too
-        tatoeba.read_pairs(path, ("en", code), corpus)
+        tatoeba.read_pairs(("en", code), path, [(1, lines)], corpus)
     elif filled and all("\t" in line.strip() for line in filled):
         raise JaxprobeError(f"{path} should have one sentence a line, but every line has a tab.")
     else:
         numbers = list(map(str, range(1, len(lines) + 1)))
         corpus.add(code, lines, numbers, hashes(zip(itertools.repeat(series), numbers)))
+        name = "the .txt files" if series == "txt" else f"{_PARALLEL_LISTS} {series}"
+        blank_end = itertools.takewhile(lambda line: not line.strip(), reversed(lines))
+        corpus.list_lengths[name][code] = len(lines) - len(list(blank_end))
 
 
-def _read_language_table(path: Path, code: str, corpus: CorpusBuilder) -> None:
-    """One of SIB-200's files, whose language is its folder's."""
-    if corpus.keeps(code):
-        table = read_table(path, _TEXT)
-        _add_table(table, [code] * len(table.rows), corpus, is_one_of_many=True)
-
-
-def _read_table(path: Path, corpus: CorpusBuilder) -> None:
-    table = read_table(path, _LANGUAGE | _TEXT)
+def _read_table(folder_language: str | None, path: Path, corpus: CorpusBuilder) -> None:
+    """SIB-200's files have no column for the language, which is their folder's."""
+    if folder_language and not corpus.keeps(folder_language) and not _has_header(path):
+        return
+    table = read_table(path, _TEXT if folder_language else _LANGUAGE | _TEXT)
+    if not table.places(_LANGUAGE):
+        _add_table(table, [folder_language] * len(table.rows), corpus, is_one_of_many=True)
+        return
     if not any(table.column(table.places(_TEXT)["text"])):
         raise JaxprobeError(f"{path} has no sentences below its header.")
     places = table.places(_LANGUAGE | {"script": ("script",)})
@@ -176,24 +204,56 @@ def _read_table(path: Path, corpus: CorpusBuilder) -> None:
             number = table.rows[spellings.index((spelling, script))][0]
             raise fault_at(path, number, f"{spelling!r} is not a language code or name.")
         code_of[spelling, script] = code and in_script(code, script)
-    _add_table(table, list(map(code_of.__getitem__, spellings)), corpus, is_one_of_many=False)
+    codes = list(map(code_of.__getitem__, spellings))
+    _add_table(table, codes, corpus, is_one_of_many=folder_language is not None)
 
 
 def _add_table(
     table: Table, codes: Sequence[str | None], corpus: CorpusBuilder, *, is_one_of_many: bool
 ) -> None:
     places = table.places(_TEXT | {name: (name,) for name in _ID_COLUMNS})
-    names = [name for name in _ID_COLUMNS if name in places]
-    columns = [table.column(places[name]) for name in names]
-    ids = [whole_number(next(filter(None, cells), "")) for cells in zip(*columns, strict=True)]
-    # Ids that never repeat only number the rows. Then a language's nth row matches another's.
-    ids_align = bool(ids) and all(ids) and (is_one_of_many or len(set(ids)) < len(ids))
-    if not ids_align:
-        name_of = distinct_codes(filter(None, codes))
-        counters = collections.defaultdict[str | None, Iterator[int]](lambda: itertools.count(1))
-        ids = [str(next(counters[name_of.get(code or "")])) for code in codes]
-    slots = hashes(zip(itertools.repeat(plain_name(table.path)), ids))
-    meanings = {"meanings": slots} if ids_align and names[0] in _LINKING_COLUMNS else {}
-    texts = table.column(places["text"])
-    corpus.add_mixed(codes, texts, position=np.array(ids, object), slots=slots, **meanings)
+    texts, series = table.column(places["text"]), plain_name(table.path)
+    columns = {name: _ids(table.column(places[name])) for name in _ID_COLUMNS if name in places}
+    columns = {name: ids for name, ids in columns.items() if any(ids)}
+    shared = [name for name, ids in columns.items() if is_one_of_many or _has_repeats(ids)]
+    if shared:
+        ids = columns[shared[0]]
+        # Such a row could be anything's translation.
+        if lacking := [at for at, id_ in enumerate(ids) if texts[at] and not id_]:
+            corpus.skipped["without_id"] += len(lacking)
+            corpus.notices.append(
+                f"{table.path}: left out {len(lacking):,} rows with no {shared[0]}, such as line "
+                f"{table.rows[lacking[0]][0]}."
+            )
+        codes, texts = (list(itertools.compress(column, ids)) for column in (codes, texts))
+        ids = list(filter(None, ids))
+    else:
+        name_of, counts = distinct_codes(filter(None, codes)), collections.Counter[str | None]()
+        ids = []
+        for code in codes:
+            counts[name := name_of.get(code or "")] += 1
+            ids.append(str(counts[name]))
+        corpus.list_lengths[series] |= {code: counts[name] for code, name in name_of.items()}
+    links = {}
+    # Ids that no two rows share say that there are no translations, unless they only count rows.
+    if shared or all(map(_counts_up, columns.values())):
+        links["slots"] = hashes(zip(itertools.repeat(series), ids))
+    if shared and shared[0] in _LINKING_COLUMNS:
+        links["meanings"] = links["slots"]
+    corpus.add_mixed(codes, texts, position=np.array(ids, object), **links)
     corpus.notices += table.notices
+
+
+def _ids(cells: list[str]) -> list[str]:
+    """One spelling for 7, 007 and 7.0, and none for a gap."""
+    gaps = gaps_among(distinct := set(cells))
+    plain = {cell: re.sub(r"^0+(?=[0-9]+$)", "", whole_number(cell)) for cell in distinct - gaps}
+    return [plain.get(cell, "") for cell in cells]
+
+
+def _has_repeats(ids: list[str]) -> bool:
+    return len(set(filled := list(filter(None, ids)))) < len(filled)
+
+
+def _counts_up(ids: list[str]) -> bool:
+    return any(ids == list(map(str, range(first, first + len(ids)))) for first in (0, 1))

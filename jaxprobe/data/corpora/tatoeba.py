@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxprobe.data.corpora.corpus import CorpusBuilder, hashes
 from jaxprobe.data.io.download import download
-from jaxprobe.data.io.text import Block, fault_at, read_blocks
+from jaxprobe.data.io.text import Block, fault_at
 from jaxprobe.data.languages import base_language, is_glottocode, three_letter_code, variety_code
 from jaxprobe.errors import JaxprobeError
 
@@ -60,9 +60,9 @@ def is_sentence_row(line: str) -> bool:
     return bool(re.match(rf"{_ID}\t{_CELL}\t", line))
 
 
-def read_sentences(path: Path, corpus: CorpusBuilder) -> None:
+def read_sentences(path: Path, blocks: Iterable[Block], corpus: CorpusBuilder) -> None:
     """Rows of id, language, text."""
-    for first, lines in _whole_rows(path):
+    for first, lines in _whole_rows(blocks):
         if not (rows := _SENTENCE_ROW.findall(block := "\n".join(lines))):
             continue
         ids, spellings, texts, others = zip(*rows, strict=True)
@@ -76,10 +76,10 @@ def read_sentences(path: Path, corpus: CorpusBuilder) -> None:
         corpus.add_mixed(codes, plain, tatoeba_ids=np.fromiter(map(int, ids), np.int64))
 
 
-def _whole_rows(path: Path) -> Iterator[Block]:
+def _whole_rows(blocks: Iterable[Block]) -> Iterator[Block]:
     """Blocks that never end inside a sentence of several lines."""
     number, pending = 1, []
-    for _, lines in read_blocks(path):
+    for _, lines in blocks:
         pending += lines
         if not pending[-1].endswith("\\"):
             yield number, pending
@@ -87,29 +87,30 @@ def _whole_rows(path: Path) -> Iterator[Block]:
     yield number, pending
 
 
-def read_links(path: Path, corpus: CorpusBuilder) -> None:
+def read_links(path: Path, blocks: Iterable[Block], corpus: CorpusBuilder) -> None:
     """Rows of two ids. A link to a sentence that the export lacks still joins a chain."""
-    for first, lines in read_blocks(path):
+    for first, lines in blocks:
         try:
-            ids = np.fromiter(map(int, _two_columns(lines)), np.int64)
+            if not _are_two_columns(list(filter(str.strip, lines))):
+                raise ValueError("a line has not exactly one tab")
+            ids = np.fromiter(map(int, _cells(lines)), np.int64)
         except (ValueError, OverflowError):
             number = _first_unlike(first, lines, _LINK.fullmatch)
             raise fault_at(path, number, "expected two ids with a tab between.") from None
         corpus.link_ids(ids[::2], ids[1::2])
 
 
-def read_pairs(path: Path, codes: tuple[str, str], corpus: CorpusBuilder) -> None:
+def read_pairs(
+    codes: tuple[str, str], path: Path, blocks: Iterable[Block], corpus: CorpusBuilder
+) -> None:
     """Rows of text, text; Tatoeba's id, text, id, text; or Anki's text, text, attribution."""
-    for first, lines in read_blocks(path):
-        if (block := "\n".join(lines)).count("\t") > len(lines) or "" in lines:
-            lines = _LONG_PAIR.sub(r"\1\3\t\2\4", block).split("\n")
-        try:
-            texts = _two_columns(lines)
-        except ValueError:
-            number = _first_unlike(first, lines, lambda line: line.count("\t") == 1)
-            raise fault_at(
-                path, number, "expected a sentence, one tab and its translation."
-            ) from None
+    for first, lines in blocks:
+        if not _are_two_columns(lines):
+            lines = _LONG_PAIR.sub(r"\1\3\t\2\4", "\n".join(lines)).split("\n")
+            if not _are_two_columns(list(filter(str.strip, lines))):
+                number = _first_unlike(first, lines, lambda line: line.count("\t") == 1)
+                raise fault_at(path, number, "expected a sentence, one tab and its translation.")
+        texts = _cells(lines)
         slots = hashes([(path, first)]) + np.arange(len(texts) // 2)
         if codes[0] == codes[1]:  # paraphrases, which keep the order of the file
             nodes = corpus.add(codes[0], texts)
@@ -118,12 +119,14 @@ def read_pairs(path: Path, codes: tuple[str, str], corpus: CorpusBuilder) -> Non
             corpus.link(*(corpus.add(codes[side], texts[side::2], slots=slots) for side in (0, 1)))
 
 
-def _two_columns(lines: list[str]) -> list[str]:
-    """The cells of the lines that are not blank, row after row."""
-    lines = list(filter(str.strip, lines))
-    if set(map(str.count, lines, itertools.repeat("\t"))) - {1}:
-        raise ValueError("a line has not exactly one tab")
-    return "\t".join(lines).split("\t") if lines else []
+def _are_two_columns(lines: list[str]) -> bool:
+    return set(map(str.count, lines, itertools.repeat("\t"))) <= {1}
+
+
+def _cells(lines: list[str]) -> list[str]:
+    """Of the lines that are not blank, row after row."""
+    text = "\t".join(filter(str.strip, lines))
+    return text.split("\t") if text else []
 
 
 def _first_unlike(first: int, lines: list[str], is_right: Callable[[str], object]) -> int:

@@ -84,7 +84,7 @@ def test_a_corpus_comes_back_as_it_was(folder, languages):
     assert len(np.intersect1d(found.translation_groups["ru"], found.translation_groups["uk"])) >= 30
     # Repeats were counted once, over all languages.
     assert found.skipped == read_corpus(folder / "corpus", None).skipped
-    for field in vars(expected).keys() - {"translation_groups", "skipped", "slots"}:
+    for field in vars(expected).keys() - {"translation_groups", "skipped", "slots", "list_lengths"}:
         assert getattr(found, field) == getattr(expected, field), field
 
 
