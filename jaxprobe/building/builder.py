@@ -38,7 +38,8 @@ _BUILDERS: dict[str, Callable[[SentenceStore, Request], BuiltTask]] = {
     "SOMO": odd_man_out,
     "Tense": properties.tense,
 }
-_NEED_NO_TREES = ("SentLen", "WC")
+_NEED_ONLY_WORDS = ("SentLen", "WC")
+_NEED_ONLY_TAGS = ("BiShift", "SOMO")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,11 +62,13 @@ def build_tasks(trees: Iterable[Tree], language: str, seed: int, most_sentences:
         store_sentences(trees, seed) as store,
         progress_bar(f"Building the {language} tasks", len(_BUILDERS)) as advance,
     ):
-        has_trees = any(store.parsed())
+        has_tags, has_trees = any(store.tagged()), any(store.parsed())
         for name, builder in _BUILDERS.items():
             rng = random.Random(f"{seed} {name}")
             try:
-                if not has_trees and name not in _NEED_NO_TREES:
+                if not has_tags and name in _NEED_ONLY_TAGS:
+                    raise Unsupported("no sentence of 5 to 28 words has parts of speech.")
+                if not has_trees and name not in (*_NEED_ONLY_WORDS, *_NEED_ONLY_TAGS):
                     raise Unsupported("no sentence of 5 to 28 words has a dependency tree.")
                 tasks[name] = builder(
                     store, Request(base_language(language), most_sentences // SHARES["train"], rng)

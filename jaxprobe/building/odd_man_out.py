@@ -28,7 +28,7 @@ def odd_man_out(store: SentenceStore, request: Request) -> BuiltTask:
     replacements = _Replacements(store, *frequency)
 
     def candidates() -> Iterator[Candidate]:
-        for tree in store.parsed():
+        for tree in store.tagged():
             if not (edit := replacements.choose(tree, request.random)):
                 continue
             word, form = edit

@@ -62,6 +62,9 @@ class SentenceStore:
     def parsed(self) -> Iterator[Tree]:
         return (tree for tree in self.shuffled() if tree.heads)
 
+    def tagged(self) -> Iterator[Tree]:
+        return (tree for tree in self.shuffled() if tree.heads or set(tree.upos) - {"_"})
+
     def all_forms(self) -> Iterator[tuple[str, ...]]:
         for (tree,) in self._database.execute("SELECT tree FROM sentences"):
             yield marshal.loads(tree)[0]

@@ -28,7 +28,7 @@ _QUOTES = re.compile("[\"«»“”„]|``|''")
 
 def bigram_shift(store: SentenceStore, request: Request) -> BuiltTask:
     def candidates() -> Iterator[Candidate]:
-        for tree in store.parsed():
+        for tree in store.tagged():
             if _QUOTES.search(tree.text) or not (places := _places(tree)):
                 continue
             first, forms = request.random.choice(places), list(tree.forms)
@@ -101,10 +101,10 @@ def _candidates(store: SentenceStore, request: Request) -> Iterator[Candidate]:
         # Every inverted sentence starts with a capital, so every original must.
         if not (first[0][0].isalpha() and second[0][0].isalpha()) or first[0][0].islower():
             continue
-        text, spans = tree.as_written()
+        text, spans = tree.written, tree.spans
         cuts = [0, spans[first_end - 1][1], spans[second_start][0], spans[second_end - 1][1], None]
         # A clause cannot be moved if it ends inside a contraction.
-        if any(spans[word - 1] in spans[word : word + 1] for word in bounds):
+        if any(start < word <= last for start, last, _ in tree.contractions for word in bounds):
             continue
         front, joint, back, ending = (text[start:end] for start, end in itertools.pairwise(cuts))
         if (lowered := casing.inside(first[0], tree.upos[0])) != first[0]:

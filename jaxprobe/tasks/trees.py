@@ -9,6 +9,7 @@ import scipy
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
+from jaxprobe.errors import JaxprobeError
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.task import Split
 
@@ -19,7 +20,9 @@ Distances = Float[np.ndarray, "sentence word word"]
 # A word's neighbour in the predicted tree, on the side of the gold root, or its own place if it
 # has none; and the correlation of its predicted distances with its true ones.
 ANSWER = np.dtype([("neighbour", np.int32), ("spearman", np.float32)])
-_SENTENCES_PER_BLOCK = 256
+# Work and memory grow with the pairs of words in a sentence.
+MAX_WORDS = 500
+_PAIRS_PER_BLOCK = 2**20
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,6 +30,16 @@ class TreeTask(LabelledTask):
     """A label is the place of a word's head in the split. A root is its own head."""
 
     is_punctuation: Bool[np.ndarray, "item"]
+
+    def __post_init__(self) -> None:
+        for split in self.folds[0][:3]:
+            lengths = np.asarray(split.lengths, int)
+            if lengths.max(initial=0) > MAX_WORDS:
+                sentence = self.items.sentences[split.rows[lengths[: lengths.argmax()].sum()]]
+                raise JaxprobeError(
+                    f"{self.title}: a tree has {lengths.max():,} words, and the limit is "
+                    f"{MAX_WORDS}. Split or remove the sentence that starts {sentence.text[:60]!r}."
+                )
 
     @property
     def metric(self) -> str:  # type: ignore[override]
@@ -47,9 +60,8 @@ class TreeTask(LabelledTask):
     def sentences_by_length(self) -> Iterator[Places]:
         for length in np.unique(self.lengths):
             places = np.flatnonzero(self.lengths == length).reshape(-1, length)
-            yield from np.split(
-                places, range(_SENTENCES_PER_BLOCK, len(places), _SENTENCES_PER_BLOCK)
-            )
+            step = _PAIRS_PER_BLOCK // length**2
+            yield from np.split(places, range(step, len(places), step))
 
     def pool(self, predictions: Sequence[np.ndarray]) -> np.ndarray:
         """The predictions are points, whose squared distances stand for those in the tree."""

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jaxprobe.data.treebanks import conllu as reader
 from jaxprobe.data.treebanks.conllu import Tree, read_conllu
 from jaxprobe.errors import JaxprobeError
 from tests.support import SHARED, needs_shared
@@ -73,7 +74,7 @@ def test_doubtful_sentences_are_counted(tmp_path):
     skipped = collections.Counter()
     two_roots, unparsed = line(1, "a", 0) + line(2, "b", 0), line(1, "c") + line(2, "d")
     trees = read(tmp_path, two_roots + line(1, "_", 0) + unparsed, skipped)
-    assert trees == [Tree(("a", "b")), Tree(("c", "d"))]
+    assert trees == [Tree(forms, ("X", "X"), ("_", "_")) for forms in (("a", "b"), ("c", "d"))]
     assert skipped == {"without_one_tree": 2, "without_word_forms": 1}
 
 
@@ -96,6 +97,43 @@ def test_doubtful_sentences_are_counted(tmp_path):
 def test_bad_files_are_refused_by_file_and_line(tmp_path, content, message):
     with pytest.raises(JaxprobeError, match=f"sample.conllu.* {message}"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("limit", range(13, 24))
+def test_sentences_are_whole_wherever_a_batch_ends(tmp_path, monkeypatch, limit):
+    expected = read(tmp_path, AWKWARD) * 5
+    monkeypatch.setattr(reader, "MAX_SENTENCE_LINES", limit)
+    assert read(tmp_path, AWKWARD * 5) == expected
+    with pytest.raises(JaxprobeError, match="line 62: the head '9'"):
+        read(tmp_path, AWKWARD * 5 + "\n" + line(1, "a", 9))
+    with pytest.raises(JaxprobeError, match=f"this sentence has over {limit} lines"):
+        read(tmp_path, AWKWARD + "".join(line(word + 1, "a", word) for word in range(30)))
+
+
+@pytest.mark.parametrize(
+    ("token", "words", "expected"),
+    [
+        ("Anna's", ["Anna", "'s"], ["Anna", "'s"]),
+        ("Dárselo", ["dár", "se", "lo"], ["Dár", "se", "lo"]),
+        ("im", ["in", "dem"], ["im", "im"]),
+    ],
+)
+def test_words_have_their_own_characters_if_they_spell_their_token(
+    tmp_path, token, words, expected
+):
+    rows = [line(number, word, 1) for number, word in enumerate([*words, "end"], 2)]
+    (tree,) = read(tmp_path, line(1, "So", 0) + line(f"2-{len(words) + 1}", token) + "".join(rows))
+    assert tree.written == f"So {token} end"
+    assert [tree.written[start:end] for start, end in tree.spans] == ["So", *expected, "end"]
+
+
+@needs_shared
+def test_every_word_of_ewts_multiword_tokens_has_its_own_characters():
+    path = SHARED / "ud" / "en" / "en_ewt-ud-test.conllu.xz"
+    trees = list(read_conllu(path, collections.Counter()))
+    assert sum(len(tree.contractions) for tree in trees) == 354
+    for tree in trees:
+        assert tuple(tree.written[start:end] for start, end in tree.spans) == tree.forms
 
 
 @st.composite

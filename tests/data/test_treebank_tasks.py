@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from jaxprobe import JaxprobeError
@@ -60,3 +62,22 @@ def test_one_unnamed_file_is_left_to_split_and_a_missing_feature_is_named(tmp_pa
     assert (number.language, number.read().unsplit) == ("und", [Example(TEXT, "Sing", HAUS)])
     with pytest.raises(JaxprobeError, match=r"'Tense'.* UPOS, Deprel, Tree, Case, Number"):
         tense.read()
+
+
+def test_tags_need_no_heads(tmp_path):
+    (path := tmp_path / "mine.conllu").write_text(re.sub(r"\t[03]\t\w+\t", "\t_\t_\t", GERMAN))
+    tags, case, relations = find_treebank_tasks(path, ["UPOS", "Case", "Deprel"])
+    assert [word.label for word in tags.read().unsplit] == ["ADP", "DET", "NOUN", "PUNCT"]
+    assert [word.span for word in case.read().unsplit] == [IM, HAUS] and not case.read().notices
+    with pytest.raises(JaxprobeError, match="no annotation for Deprel"):
+        relations.read()
+
+
+@pytest.mark.parametrize("task", ["UPOS", "Deprel", "Number", "Tree"])
+def test_with_all_three_splits_only_drawn_sentences_give_their_words(folder, task):
+    whole = find_treebank_tasks(folder, [task])[0].read()
+    (folder / "de_a-ud-dev.conllu").write_text(GERMAN)
+    data = find_treebank_tasks(folder, [task])[0].read()
+    assert [sentence.text for sentence in data.splits["train"]] == [TEXT, "Im Wald."]
+    assert data.with_all_words(data.splits["train"]) == whole.splits["train"]
+    assert sum(map(len, data.parts)) + data.unlisted == 4 * len(whole.splits["test"])

@@ -1,6 +1,7 @@
 """Words in their sentences, relations and trees."""
 
 import itertools
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,20 @@ def sentences_of(task):
 def tree_scores(task, answers):
     rows = score_answers(Answers(Row.of(task, "probe", "e"), task, answers))
     return {row.metric: row.value for row in rows}
+
+
+@pytest.mark.parametrize("length", [500, 5000])
+def test_a_tree_is_scored_up_to_the_limit_and_refused_past_it(treebank, tmp_path, length):
+    shutil.copytree(treebank, tmp_path, dirs_exist_ok=True)
+    rows = (f"{word + 1}\tw{word}\t_\tX\t_\t_\t{word}\tdep\t_\t_\n" for word in range(length))
+    (tmp_path / "en_toy-ud-test.conllu").write_text("".join(rows))
+    configs = load_configs("syntax", {"task_data": tmp_path, "tasks": ["Tree"]})
+    if length > 500:
+        with pytest.raises(jaxprobe.JaxprobeError, match=r"5,000 words, and the limit .* 'w0 w1"):
+            load_experiments(configs)
+    else:
+        (task,) = load_experiments(configs)[0].tasks
+        assert task.values_of(lookups(task)["chain"]).tolist() == list(range(length))
 
 
 def test_uuas_and_spearman_match_a_direct_computation(tree_task):

@@ -22,7 +22,7 @@ from jaxprobe.data.languages import (
 )
 from jaxprobe.data.task_files.finding import RECORD_NAME
 from jaxprobe.data.tfds.reading import find_datasets, read_records
-from jaxprobe.data.treebanks.conllu import Rows, Tree, Word, is_word_line, read_conllu, trees_of
+from jaxprobe.data.treebanks.conllu import Line, Tree, is_word_line, read_conllu, trees_of
 from jaxprobe.data.treebanks.raw_text import Parser, read_paragraphs
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.progress import say, warn
@@ -37,7 +37,7 @@ def read_ud_records(path: Path, skipped: Counter[str]) -> Iterator[Tree]:
     def fault(number: int, cause: str) -> JaxprobeError:
         return JaxprobeError(f"{path}, record {number}: {cause}")
 
-    def sentences() -> Iterator[Rows]:
+    def lines() -> Iterator[Line]:
         for number, record in enumerate(read_records(path), 1):
             if missing := [name for name in _COLUMNS if not isinstance(record.get(name), list)]:
                 raise fault(number, f"no {', '.join(missing)}. Expected universal_dependencies.")
@@ -46,12 +46,14 @@ def read_ud_records(path: Path, skipped: Counter[str]) -> Iterator[Tree]:
             if all(head in _NO_HEAD for head in record["head"]):
                 skipped["without_heads"] += 1
             else:
-                yield record.get("text", ""), list(_rows_of_record(number, record))
+                yield number, f"# text = {' '.join(record.get('text', '').split())}"
+                for cells in _rows_of_record(record):
+                    yield number, "\t".join(cell.replace("\t", " ") for cell in cells)
 
-    return trees_of(path, sentences(), fault, skipped)
+    return trees_of(path, lines(), fault, skipped)
 
 
-def _rows_of_record(number: int, record: dict[str, Any]) -> Iterator[Word]:
+def _rows_of_record(record: dict[str, Any]) -> Iterator[tuple[str, ...]]:
     """A contraction has two words, and any more that the written text does not go on with."""
     misc = record.get("misc") or [""] * len(record["tokens"])
     rows = zip(*(record[name] for name in _COLUMNS), misc, strict=True)
@@ -66,12 +68,14 @@ def _rows_of_record(number: int, record: dict[str, Any]) -> Iterator[Word]:
             later = itertools.takewhile(lambda row: row[3] not in _NO_HEAD, kept[index + 3 :])
             forms = ["".join(row[0].split()) for row in later][:_MOST_FURTHER_WORDS]
             ends = [bool(rest and rest.startswith(word)) for word in forms]
-            more = ends.index(True) if any(ends) else len(forms) * (rest == "")
+            more = len(forms) if rest == "" else 0
+            if any(ends):
+                more = ends.index(True)
             covered = position + 2 + more
             id_ = f"{position + 1}-{covered}"
         else:
             id_ = str(position := position + 1)
-        yield number, id_, form, tag, _features(feats), str(head), deprel, _features(note)
+        yield id_, form, "_", tag, "_", _features(feats), str(head), deprel, "_", _features(note)
 
 
 def _features(stored: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from jaxprobe.data.io.text import plain_name
-from jaxprobe.data.task_files.examples import UNKNOWN_LANGUAGE, Example, FoundTask, Span, TaskData
+from jaxprobe.data.task_files.examples import UNKNOWN_LANGUAGE, Example, FoundTask, TaskData
 from jaxprobe.data.task_files.formats import SPLIT_SPELLINGS
 from jaxprobe.data.treebanks.conllu import ROOT, Tree, read_conllu
 from jaxprobe.data.treebanks.files import find_treebanks
@@ -25,7 +25,7 @@ _FEATURES = (
 _SPELLINGS = {name.lower(): name for name in (*_OWN_TASKS, *_FEATURES)}
 
 # Each split's distinct sentences by their text, and counts of those that were left out.
-Treebank = tuple[dict[str | None, dict[str, tuple[Tree, list[Span]]]], collections.Counter[str]]
+Treebank = tuple[dict[str | None, dict[str, Tree]], collections.Counter[str]]
 
 
 def find_treebank_tasks(path: Path, tasks: Sequence[str] | None) -> list[FoundTask]:
@@ -43,18 +43,18 @@ def find_treebank_tasks(path: Path, tasks: Sequence[str] | None) -> list[FoundTa
 
 
 def _read_treebank(files: Sequence[Path]) -> Treebank:
-    sentences: dict[str | None, dict[str, tuple[Tree, list[Span]]]] = collections.defaultdict(dict)
+    sentences: dict[str | None, dict[str, Tree]] = collections.defaultdict(dict)
     skipped: collections.Counter[str] = collections.Counter()
     splits = list(map(_split_of, files))
     for file, split in zip(files, splits, strict=True):
         # Beside files that name their splits, one that names none is training data.
         known = sentences[split or ("train" if any(splits) else None)]
         for tree in read_conllu(file, skipped):
-            text, spans = tree.as_written()
-            if text in known:
+            earlier = known.setdefault(text := tree.written, tree)
+            if earlier is not tree:
                 skipped["repeated"] += 1
-            elif tree.heads:
-                known[text] = tree, spans
+                if tree.heads and not earlier.heads:
+                    known[text] = tree
     return sentences, skipped
 
 
@@ -66,16 +66,35 @@ def _split_of(path: Path) -> str | None:
 
 def _read_task(read: Callable[[], Treebank], name: str, language: str) -> TaskData:
     sentences, skipped = read()
+    if name not in ("Deprel", TREE_TASK):
+        skipped = skipped - collections.Counter(without_one_tree=skipped["without_one_tree"])
+
+    def words_of(split: str | None, text: str) -> Iterator[Example]:
+        return _examples(name, text, sentences[split][text])
+
+    sizes = {
+        split: {text: size for text, tree in known.items() if (size := _size(name, tree))}
+        for split, known in sentences.items()
+    }
     data = TaskData(keeps_test=True)
-    for split, known in sentences.items():
-        examples = data.splits[split] if split else data.unsplit
-        for text, (tree, spans) in known.items():
-            examples += _examples(name, text, tree, spans)
+    if all(map(sizes.get, data.splits)):
+        # No split is to be made, so labels play no part in the draw. A sentence stands in for
+        # its words, under the name of its split, until it is drawn.
+        for split in data.splits:
+            data.splits[split] = [Example(text, split, (0, len(text))) for text in sizes[split]]
+            data.unlisted += sum(sizes[split].values()) - len(sizes[split])
+        data.with_all_words = lambda drawn: [
+            word for sentence in drawn for word in words_of(sentence.label, sentence.text)
+        ]
+    else:
+        for part, texts in sizes.items():
+            examples = data.splits[part] if part else data.unsplit
+            examples += (word for text in texts for word in words_of(part, text))
     if skipped:
         counts = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in skipped.items())
         data.notices.append(f"Sentences left out of the {language} treebanks: {counts}.")
     if not any(data.parts):
-        trees = (tree for known in sentences.values() for tree, _ in known.values())
+        trees = (tree for known in sentences.values() for tree in known.values())
         found = {key for tree in trees for key in re.findall(r"([^|=]+)=", "|".join(tree.feats))}
         if name in _OWN_TASKS:
             raise JaxprobeError(f"The {language} treebanks have no annotation for {name}.")
@@ -83,14 +102,31 @@ def _read_task(read: Callable[[], Treebank], name: str, language: str) -> TaskDa
     return data
 
 
-def _examples(name: str, text: str, tree: Tree, spans: Sequence[Span]) -> Iterator[Example]:
-    for word, (span, head) in enumerate(zip(spans, tree.heads, strict=True)):
-        if name == TREE_TASK:
-            yield Example(text, f"{head + 1} {tree.upos[word]}", span)
-        elif name == "Deprel":
-            if head != ROOT and tree.deprels[word] != "_":
-                yield Example(text, tree.deprels[word], span, spans[head])
-        elif (
-            label := tree.upos[word] if name == "UPOS" else tree.feature(word, name)
-        ) and label != "_":
-            yield Example(text, label, span)
+def _labels(name: str, tree: Tree) -> Sequence[str]:
+    """Each word's, or _ for none. For a tree, its head and whether it is punctuation."""
+    if name == "UPOS":
+        return tree.upos
+    syntax = zip(tree.heads, tree.deprels, tree.upos, strict=False)
+    if name == "Deprel":
+        return ["_" if head == ROOT else deprel for head, deprel, _ in syntax]
+    if name == TREE_TASK:
+        return [
+            f"{head + 1} {'PUNCT' if (tag, deprel) == ('_', 'punct') else tag}"
+            for head, deprel, tag in syntax
+        ]
+    return [
+        (name in feats and tree.feature(word, name)) or "_" for word, feats in enumerate(tree.feats)
+    ]
+
+
+def _size(name: str, tree: Tree) -> int:
+    labels = _labels(name, tree)
+    return len(labels) - labels.count("_") - labels.count("")
+
+
+def _examples(name: str, text: str, tree: Tree) -> Iterator[Example]:
+    spans = tree.spans
+    for word, label in enumerate(_labels(name, tree)):
+        if label not in ("_", ""):
+            head = spans[tree.heads[word]] if name == "Deprel" else None
+            yield Example(text, label, spans[word], head)

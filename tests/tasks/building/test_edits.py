@@ -119,7 +119,15 @@ def test_spaces_inside_forms_never_blur_a_length():
     assert any("! ?" in text for _, text in texts)
     for label, text in texts:
         assert {len(text.split()), words[text]} <= set(range(5 + 4 * label, 9 + 4 * label))
-    assert "dependency tree" in build.skipped["BiShift"]
+    assert "parts of speech" in build.skipped["BiShift"]
+    assert "dependency tree" in build.skipped["TreeDepth"]
+
+
+def test_tasks_that_need_only_tags_are_the_same_without_heads():
+    trees = [tree_of(words) for words in toy_treebank(1500)]
+    tagged = [tree._replace(heads=(), deprels=()) for tree in trees]
+    whole, partial = (build_tasks(own, "eo", 0, 1000).tasks for own in (trees, tagged))
+    assert [partial[name] for name in ("BiShift", "SOMO")] == [whole["BiShift"], whole["SOMO"]]
 
 
 def test_frequencies_are_the_papers_for_a_large_corpus_and_shrink_with_it():
