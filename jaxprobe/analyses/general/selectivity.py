@@ -12,21 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxprobe.analyses.base import (
-    Analysis,
-    Study,
-    Trial,
-)
-from jaxprobe.analyses.statistics.scoring import (
-    main_score,
-)
+from jaxprobe.analyses.base import Analysis, Findings, Study, Trial
+from jaxprobe.analyses.statistics.intervals import difference_interval
+from jaxprobe.analyses.statistics.scoring import main_score, units_of
 from jaxprobe.probes.job import Outcome
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
-from jaxprobe.results.tables import Row
-from jaxprobe.results.views import (
-    View,
-)
+from jaxprobe.results.views import View
 from jaxprobe.system.hashing import text_digest
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.task import Split
@@ -64,27 +56,28 @@ def control_task(task: LabelledTask, seed: int) -> LabelledTask:
     return dataclasses.replace(task, given_folds=folds)
 
 
-def _score(control: LabelledTask, trial: Trial[Any], outcomes: Sequence[Outcome]) -> Iterator[Row]:
-    folds = len(control.folds)
-    real = main_score(trial.answers(outcomes[:folds]))
-    memorised = main_score(trial._replace(task=control).answers(outcomes[folds:]))
-    yield real
-    yield memorised._replace(metric="control_accuracy")
-    # The bounds take the worst of both intervals, which errs on the safe side.
-    bounds = np.array([real.low, real.high], float) - np.array(
-        [memorised.high, memorised.low], float
-    )
-    row = trial.key.scored("selectivity", real.value - memorised.value, real.n or 0)
-    yield row.within((bounds[0], bounds[1]))
+def _score(control: LabelledTask, trial: Trial[Any], outcomes: Sequence[Outcome]) -> Findings:
+    """Both tasks have the same test items, so their difference is a paired one."""
+    folds, key = len(control.folds), trial.key
+    real = trial.answers(outcomes[:folds])
+    memorised = trial._replace(task=control).answers(outcomes[folds:])
+    yield from (real, memorised._replace(key=key.under("control")))
+    ours, theirs = main_score(real), main_score(memorised)
+    yield from (ours, theirs._replace(metric="control_accuracy"))
+    is_new = ~trial.task.overlap
+    hits = [(own.predictions == own.task.scored.labels)[is_new] for own in (real, memorised)]
+    bounds = difference_interval(hits[0].astype(float) - hits[1], units_of(trial.task, is_new))
+    yield key.scored("selectivity", ours.value - theirs.value, is_new.sum()).within(bounds)
 
 
 def show(runs: Collection) -> Iterator[View]:
-    for metric in ("selectivity", "control_accuracy"):
-        yield from arrange.task_tables(runs, "selectivity", "word tasks", metric)
+    for table in arrange.task_tables(runs, "selectivity", "word tasks", "selectivity"):
+        yield table._replace(is_main=True)
+    yield from arrange.task_tables(runs, "selectivity", "word tasks", "control_accuracy")
     scores = arrange.select(runs.results, analysis="selectivity", metric="selectivity")
     subject = "Accuracy minus the control task's,"
     yield from arrange.layer_curves(
-        runs, "word selectivity by layer", subject, scores, "Selectivity"
+        runs, "word selectivity by layer", subject, scores, "Selectivity", is_main=True
     )
 
 

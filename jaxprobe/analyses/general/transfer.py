@@ -1,31 +1,25 @@
-"""`transfer`: a probe trained on one language, and tested on each of the others.
+"""`transfer`: a probe trained on one language or data set, and tested on each of the others.
 
-`condition` is the training language and `language` the test language. The probe is chosen on the
-training language alone, and classes are matched by name. A test item is left out if it shares its
-group or its text with an item that the probe trained or stopped on.
+`language` is the test language, and `condition` the training language. Between data sets,
+`condition` is as in `cities -> negated`, or `en: cities -> negated` if the language changes too.
+The probe is chosen on its own data alone, and classes are matched by name. A test item is left out
+if it shares its group or its text with an item that the probe trained or stopped on.
 """
 
 import dataclasses
 import functools
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from jaxprobe.analyses.base import (
-    Analysis,
-    Findings,
-    Study,
-    Trial,
-)
-from jaxprobe.analyses.statistics.scoring import (
-    score_answers,
-)
-from jaxprobe.config.settings import Settings
+from jaxprobe.analyses.base import Analysis, Findings, Study, Trial
+from jaxprobe.analyses.statistics.scoring import score_answers
+from jaxprobe.config.settings import Config, Settings
 from jaxprobe.data.languages import select_languages
-from jaxprobe.data.sentence import Sentence
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.job import Outcome
 from jaxprobe.results import scores as arrange
@@ -33,20 +27,39 @@ from jaxprobe.results.collection import Collection
 from jaxprobe.results.folder import RunFolder
 from jaxprobe.results.predictions import Answers
 from jaxprobe.results.tables import Row
-from jaxprobe.results.views import (
-    Figure,
-    Heatmaps,
-    Scale,
-    Table,
-    View,
-)
+from jaxprobe.results.views import DIVERGING, Figure, Heatmaps, Scale, Table, View
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.sources.base import Experiment, listed
-from jaxprobe.tasks.task import Split
+from jaxprobe.tasks.task import Fold, Split
 from jaxprobe.vectors.matrices import CentredVectors
 
 _MOST_LANGUAGES_DRAWN = 40
+_MOST_LINES_SHOWN_FIRST = 20
+_BETWEEN_DOMAINS = re.compile(r"(?:([\w-]+): )?(.*) -> (.*)", re.DOTALL)
+# The metrics that are shown, with what guessing scores if that is the same for every task.
+_CHANCE = {"accuracy": np.nan, "auroc": 0.5, "r2": 0.0, "uuas": np.nan}
+
+
+class Place(NamedTuple):
+    """Where a probe is trained or tested."""
+
+    language: str
+    domain: str
+
+
+def _condition(source: LabelledTask, target: LabelledTask) -> str:
+    if not source.domain and not target.domain:
+        return source.language
+    language = "" if source.language == target.language else f"{source.language}: "
+    return f"{language}{source.domain} -> {target.domain}"
+
+
+def _places(language: str, condition: str) -> tuple[Place, Place]:
+    """The source and the target that a row's cells name."""
+    if match := _BETWEEN_DOMAINS.fullmatch(condition):
+        return Place(match[1] or language, match[2]), Place(language, match[3])
+    return Place(condition, ""), Place(language, "")
 
 
 class Keys(Settings, frozen=True):
@@ -61,7 +74,7 @@ def plan(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
     for name in dict.fromkeys(task.name for task in study.tasks):
         tasks = [task for task in study.tasks if task.name == name]
         if len(tasks) < 2:
-            study.note(f"transfer skips {name}: it has only one language.")
+            study.note(f"transfer skips {name}: it has only one language and one domain.")
             continue
         joined = _joined(tasks)
         starts = np.cumsum([0, *(len(task.items) for task in tasks)])
@@ -81,7 +94,7 @@ def plan(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
                 task = dataclasses.replace(
                     joined,
                     language=source.language,
-                    condition=source.language,
+                    condition=_condition(source, source),
                     classes=source.classes,
                     given_folds=folds,
                 )
@@ -93,20 +106,8 @@ def _training_languages(experiment: Experiment) -> list[str]:
     return select_languages(Keys.of(experiment.config).train_languages or trained, trained)
 
 
-def _rows_read(experiment: Experiment, items: Items) -> np.ndarray:
-    """Of a language that is not trained on, only the test items need vectors."""
-    sources, read = _training_languages(experiment), set[Sentence]()
-    for task in experiment.tasks:
-        is_whole = task.language in sources or Keys.of(experiment.config).centre_languages
-        for table in filter(None, [task.items, task.partners]):
-            read.update(
-                table.sentences if is_whole else (table.sentences[row] for row in task.scored.rows)
-            )
-    return np.flatnonzero([sentence in read for sentence in items.sentences])
-
-
 def _joined(tasks: Sequence[LabelledTask]) -> LabelledTask:
-    """One task's items in all its languages, so that one matrix holds them."""
+    """One task's items in all its languages and domains, so that one matrix holds them."""
 
     def join(tables: Iterable[Items | None]) -> Items | None:
         sentences = [sentence for table in tables if table for sentence in table.sentences]
@@ -128,31 +129,38 @@ def _target(study: Study[Any], source: LabelledTask, task: LabelledTask) -> Labe
             )
         study.note(
             f"In transfer, these labels of {task.title} count as wrong under a probe from a "
-            f"language that lacks them: {listed(unknown)}."
+            f"language or domain that lacks them: {listed(unknown)}."
         )
-    tests = [fold.test for fold in task.folds]
-    if len(tests) != len(source.folds):
-        whole = Split(*task.scored[1:], lengths=tests[0].lengths)
-        tests = [whole, *[Split(whole.rows[:0], whole.labels[:0])] * (len(source.folds) - 1)]
+    own_folds = list(task.folds)
+    if len(own_folds) != len(source.folds):
+        # The source's first probe then takes all the test items.
+        whole = Split(*task.scored[1:], lengths=own_folds[0].test.lengths)
+        none = Split(whole.rows[:0], whole.labels[:0])
+        first = own_folds[0] if len(own_folds) == 1 else Fold(none, none, whole)
+        own_folds = [first, *[Fold(none, none, none)] * (len(source.folds) - 1)]
     folds, left_out = [], 0
-    for fold, test in zip(source.folds, tests, strict=True):
+    for fold, own in zip(source.folds, own_folds, strict=True):
+        test = own.test
         if task is not source:
-            seen = source.bundles[np.r_[fold.train.rows, fold.validation.rows]]
-            is_new = ~pd.Series(task.bundles[test.rows], dtype=object).isin(seen).to_numpy()
+            seen = np.r_[fold.train.rows, fold.validation.rows]
+            is_new = _lacks(source.bundles[seen], task.bundles[test.rows])
+            is_new &= _lacks(source.contents[seen], task.contents[test.rows])
             test, left_out = task.part_of(test, is_new), left_out + int((~is_new).sum())
-        folds.append(
-            fold._replace(
-                test=dataclasses.replace(test, labels=numbers[test.labels]) if names else test
-            )
-        )
+        if names:
+            test = dataclasses.replace(test, labels=numbers[test.labels])
+        folds.append(own._replace(test=test))
     if left_out:
         study.note(
-            f"transfer leaves out test items of {task.name} that share a group or text with "
-            f"training items in {source.language}. Each row's n says how many are left."
+            f"transfer leaves out test items that share a group or text with training items of "
+            f"{source.title}. Each row's n says how many are left."
         )
     return dataclasses.replace(
-        task, condition=source.language, classes=np.array(names), given_folds=folds
+        task, condition=_condition(source, task), classes=np.array(names), given_folds=folds
     )
+
+
+def _lacks(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return ~pd.Series(keys, dtype=object).isin(known).to_numpy()
 
 
 def _shifted(start: int, split: Split) -> Split:
@@ -175,94 +183,134 @@ def _tests(targets: Sequence[LabelledTask], starts: np.ndarray, fold: int, class
 def _score(
     targets: Sequence[LabelledTask], trial: Trial[Any], outcomes: Sequence[Outcome]
 ) -> Findings:
-    by_fold = [
-        np.split(
-            outcome.predictions, np.cumsum([len(target.folds[fold].test) for target in targets])
-        )
-        for fold, outcome in enumerate(outcomes)
-    ]
-    for target, predictions in zip(targets, zip(*by_fold, strict=True), strict=False):
-        if len(target.scored.rows):
-            yield (
-                answers := Answers(
-                    trial.key.about(target.language), target, target.pool(predictions)
-                )
-            )
-            yield from score_answers(answers)
+    starts = np.zeros(len(outcomes), int)
+    for target in targets:
+        ends = starts + [len(fold.test) for fold in target.folds]
+        parts = list(zip(outcomes, map(slice, starts, ends), strict=True))
+        starts = ends
+        if not len(target.scored.rows):
+            continue
+        key = trial.key._replace(language=target.language, condition=target.condition)
+        predictions = target.pool([outcome.predictions[part] for outcome, part in parts])
+        scores = None
+        if len(trial.task.classes) == 2:
+            scores = np.concatenate([outcome.scores[part] for outcome, part in parts])
+        yield (answers := Answers(key, target, predictions, scores))
+        yield from score_answers(answers)
+        if len(target.classes) and len(labels := target.scored.labels[~target.overlap]):
+            yield key.scored("chance", np.bincount(labels).max() / len(labels), len(labels))
 
 
 def gaps(studies: Sequence[Study[Any]], folder: RunFolder) -> Iterator[Row]:
-    """How far a transferred probe falls below the test language's own, on the same items."""
+    """How far a transferred probe falls below the target's own, on the same items."""
     metrics = {task.metric for task in studies[0].tasks}
-    rows = [row for row in folder.results.rows() if row.metric in metrics]
-    kinds = (
-        [("transfer", True)]
-        if Keys.of(studies[0].config).centre_languages
-        else [("probe", False), ("transfer", True)]
-    )
-    own = {
-        row.probe._replace(analysis="", condition="", n=row.n): row.value
-        for analysis, has_condition in kinds
-        for row in rows
-        if (row.analysis, row.condition) == (analysis, row.language * has_condition)
-    }
-    for row in rows:
-        key = row.probe._replace(analysis="", condition="", n=row.n)
-        if row.analysis == "transfer" and row.condition != row.language and key in own:
+    is_centred = Keys.of(studies[0].config).centre_languages
+    own, transferred = {}, []
+    for row in folder.results.rows():
+        if row.metric in metrics and row.analysis == "transfer":
+            source, target = _places(row.language, row.condition)
+            key = row.probe._replace(analysis="probe", condition=target.domain, n=row.n)
+            if source == target:
+                own[key] = row.value
+            else:
+                transferred.append((row, key))
+        elif row.metric in metrics and row.analysis == "probe" and not is_centred:
+            own.setdefault(row.probe._replace(n=row.n), row.value)
+    for row, key in transferred:
+        if key in own:
             yield row.probe.scored("transfer_gap", own[key] - row.value, row.n or 0)
 
 
 def show(runs: Collection) -> Iterator[View]:
     rows = arrange.select(runs.results, analysis="transfer")
-    for (task, metric), scores in rows[rows.metric.isin(["accuracy", "r2", "uuas"])].groupby(
-        ["task", "metric"]
-    ):
+    if not len(rows):
+        return
+    rows = _with_places(rows)
+    scores = rows[rows.metric.isin(_CHANCE)]
+    chances = rows[rows.metric == "chance"].groupby(["task", "source", "target"]).value.mean()
+    scores = scores.join(chances.rename("chance"), on=chances.index.names)
+    scores["chance"] = scores.chance.where(scores.metric == "accuracy", scores.metric.map(_CHANCE))
+    best = arrange.best_layers(scores, by=("task", "source"))
+    yield from _summary(best[best.source != best.target])
+    for (task, metric), own in scores.groupby(["task", "metric"], sort=False):
         name = arrange.metric_name(str(metric))
-        for series, own in arrange.highest_layers(scores).groupby("series", sort=False):
-            cells = arrange.pivot(own, "language", "condition").sort_index().sort_index(axis=1)
-            title = f"{name} of {series} on {task}, by test language and training language"
-            yield Table(
-                f"transfer {task} {series}", title, arrange.with_index(cells, "Test language")
-            )
+        label = f"transfer {task} auroc" if metric == "auroc" else f"transfer {task}"
+        abroad = own[own.source != own.target]
+        # A curve's point is a mean over `language`, which here stands for the target.
+        abroad = abroad.assign(language=abroad.target, panel="trained on " + abroad.source)
+        subject = f"{name} on {task}, tested elsewhere than it was trained,"
+        yield from arrange.layer_curves(
+            runs, f"{label} by layer", subject, abroad, name, panel_by="panel", is_main=True
+        )
+        chosen = best[(best.task == task) & (best.metric == metric)]
+        for series, part in chosen.groupby("series", sort=False):
+            cells = arrange.pivot(part, "target", "source").sort_index().sort_index(axis=1)
+            title = f"{name} of {series} on {task}, by where it was trained and tested"
+            note = "Each column is at the layer that did best on its own validation data."
+            yield Table(f"{label} {series}", title, arrange.with_index(cells, "Tested on"), note)
             if len(cells.columns) <= _MOST_LANGUAGES_DRAWN:
-                panel = arrange.panel(f"{series}: {task}", cells, own)
-                caption = f"{title}. Each row is a test language."
-                yield Figure(
-                    f"transfer {task} {series}",
-                    caption,
-                    Heatmaps([panel], Scale(name), "Training language"),
+                scale = (
+                    Scale(name, colours=DIVERGING, centre=0.5) if metric == "auroc" else Scale(name)
                 )
-        abroad = scores[scores.language != scores.condition]
-        subject = f"{name} on {task} in languages other than the training language,"
-        yield from arrange.layer_curves(runs, f"transfer {task} by layer", subject, abroad, name)
-    subject = "The test language's own probe's score minus the transferred probe's,"
+                panel = arrange.panel(f"{series}: {task}", cells, part)
+                chart = Heatmaps([panel], scale, "Trained on", "Tested on")
+                yield Figure(
+                    f"{label} {series}", f"{title}. {note}", chart, is_main=own.layer.nunique() == 1
+                )
+    subject = "The target's own probe's score minus the transferred probe's,"
     gap = rows[rows.metric == "transfer_gap"]
     yield from arrange.layer_curves(runs, "transfer gap by layer", subject, gap, "Transfer gap")
 
 
-def summarise(runs: Collection) -> Iterator[Table]:
-    rows = arrange.select(runs.results, analysis="transfer")
-    rows = rows[rows.metric.isin(["accuracy", "r2", "uuas"]) & (rows.language != rows.condition)]
-    if len(rows):
-        cells = arrange.pivot(arrange.highest_layers(rows, "\n"), ["task", "condition"])
-        title = "Transfer: the mean score in the other languages"
-        yield Table("", title, arrange.with_index(cells, "task", "trained on"))
+def _with_places(rows: pd.DataFrame) -> pd.DataFrame:
+    """Adds `source` and `target`, which name the language only if there are several."""
+    pairs = list(map(_places, rows.language, rows.condition))
+    has_languages = len({place.language for pair in pairs for place in pair}) > 1
+    names = [
+        [" ".join(place).strip() if has_languages else place.domain for place in pair]
+        for pair in pairs
+    ]
+    rows = rows.assign(source=[pair[0] for pair in names], target=[pair[1] for pair in names])
+    # These belong to a probe, and so to its rows about every target.
+    probes = rows.groupby(["task", "series", "layer", "source"])
+    return rows.assign(
+        validation=probes.validation.transform("mean"), collapsed=probes.collapsed.transform("any")
+    )
+
+
+def _summary(abroad: pd.DataFrame) -> Iterator[Table]:
+    """A line for each source and target, or for as many of those as fit, their means."""
+    if not len(abroad):
+        return
+    headings = {"task": "Task", "series": "Encoder", "source": "Trained on", "layer": "Layer"}
+    headings["target"] = "Tested on"
+    title = "Transfer, at the layer that did best on the training side's validation data"
+    for by in (list(headings), list(headings)[:4], list(headings)[:2]):
+        cells = arrange.pivot(abroad, by, "metric").rename(columns=arrange.metric_name)
+        if len(cells) <= _MOST_LINES_SHOWN_FIRST:
+            break
+    if (is_accuracy := abroad.metric == "accuracy").any():
+        cells["Chance"] = abroad[is_accuracy].groupby(by).chance.mean()
+    notes = (
+        ["Chance is the accuracy of always giving the commonest test label."]
+        if "Chance" in cells
+        else []
+    )
+    if "target" not in by:
+        notes.append("Each score is a mean over the places where the probe was not trained.")
+    if "auroc" in set(abroad.metric):
+        notes.append("An AUROC well under 0.5 means that the direction is inverted.")
+    cells = arrange.with_index(cells, *(headings[column] for column in by))
+    yield Table("transfer summary", title, cells, " ".join(notes), is_main=True)
+
+
+def _method(config: Config) -> str:
+    method = "Each probe was tested on the other languages or domains too, matching classes by name"
+    if Keys.of(config).centre_languages:
+        method += ", after subtracting each one's mean vector"
+    return f"{method}."
 
 
 ANALYSIS = Analysis(
-    plan=plan,
-    finish=gaps,
-    show=show,
-    summarise=summarise,
-    method=lambda config: (
-        "Each language's probe was also tested on the others, with classes matched by name"
-        + (
-            ", after subtracting each language's mean vector."
-            if Keys.of(config).centre_languages
-            else "."
-        )
-    ),
-    takes=LabelledTask,
-    rows=_rows_read,
-    settings=Keys,
+    plan=plan, finish=gaps, show=show, method=_method, takes=LabelledTask, settings=Keys
 )

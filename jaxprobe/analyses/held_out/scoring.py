@@ -11,6 +11,7 @@ from jaxprobe.analyses.general import compare
 from jaxprobe.analyses.general.compare import Contrast, Seeds
 from jaxprobe.analyses.statistics import scoring
 from jaxprobe.analyses.statistics.intervals import sign_flip_test
+from jaxprobe.results.predictions import Answers
 from jaxprobe.results.tables import Row
 from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
 from jaxprobe.tasks.held_out.task import HeldOutTask
@@ -86,14 +87,15 @@ def vote_hits(voter: str, feature: HeldOutFeature, votes: Int[np.ndarray, "voter
     return hits
 
 
-@scoring._score.register
-def _score_held_out(task: HeldOutTask, key: Row, votes: np.ndarray) -> Iterator[Row]:
+@scoring.scores_for.register
+def _score_held_out(task: HeldOutTask, answers: Answers) -> Iterator[Row]:
+    key, votes = answers.key, answers.predictions
     hits = vote_hits(key.encoder, task.feature, votes)
     row = key.scored(task.metric, float(balanced_accuracy(task.feature, hits)), len(hits))
     yield row.within(resamples(task.level, task.feature).interval(hits))
 
 
-@compare._contrast.register(HeldOutTask)
+@compare.contrast_for.register(HeldOutTask)
 def _contrast_by_family(task: HeldOutTask, first: Seeds, second: Seeds) -> Contrast:
     """The test flips the signs of whole families, whose languages tend to agree."""
     feature, level = task.feature, task.level

@@ -1,148 +1,185 @@
-"""95% intervals and tests, over the units that could have been drawn otherwise.
+"""95% intervals and tests for scores on items that come in units.
 
-Those are sentences, languages or families, and never probes or seeds.
+One method serves them all. A score's error is, to first order, a sum of one influence from each
+item, and the spread of the units' sums gives its variance (`Units.radius`). Few units, or few
+errors, say little about that spread. The variance then moves towards the worst case, in which each
+unit is right or wrong as a whole.
 """
-
-import functools
-import itertools
-import weakref
 
 import numpy as np
 import scipy
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int, Shaped
 
-from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
+from jaxprobe.analyses.statistics.units import Units, Z
 
-RESAMPLES = 2000
-_TAIL = 0.025
-_Z = float(scipy.special.ndtri(1 - _TAIL))
+Interval = tuple[float, float]
+Values = Shaped[np.ndarray, "item"]
+
+# The worst case's weight is this to the power of the units that show any spread: the chance that
+# they would all have missed a kind of unit that makes up 15% of the population.
+_UNSEEN = 0.85
 _MOST_UNITS_TO_ENUMERATE = 16
-_MOST_RESAMPLED = 500
-
-# 1 for a right vote and 0 for a wrong one; between them for a mean over seeds.
-Hits = Float[np.ndarray, "*probe voter"]
 
 
-def share_interval(share: float, units: float) -> tuple[float, float]:
-    """Wilson's interval for the mean of `units` scores between 0 and 1.
-
-    Resampling a few units that all score 1 gives an interval of no width; this one stays wide.
-    Scores between the ends vary less than it assumes, which errs on the safe side.
-    """
-    centre = (share * units + _Z**2 / 2) / (units + _Z**2)
-    radius = _Z * np.sqrt(units * share * (1 - share) + _Z**2 / 4) / (units + _Z**2)
+def share_interval(share: float, units: float) -> Interval:
+    """Wilson's interval, for a share of `units` that are each right or wrong as a whole."""
+    centre = (share * units + Z**2 / 2) / (units + Z**2)
+    radius = Z * np.sqrt(units * share * (1 - share) + Z**2 / 4) / (units + Z**2)
     return float(np.clip(centre - radius, 0, share)), float(np.clip(centre + radius, share, 1))
 
 
-def difference_interval(differences: Float[np.ndarray, "unit"]) -> tuple[float, float]:
-    """For the mean of paired differences between -1 and 1, after Agresti & Min 2005.
+def accuracy_interval(hits: Values, units: Units) -> Interval:
+    """For the mean of values from 0 to 1. With one right or wrong item a unit, it is Wilson's."""
+    share, right = float(np.mean(hits)), units.sums(hits)
+    informative = min(np.count_nonzero(right), np.count_nonzero(units.sums(1.0 - hits)))
+    worth = _worth(share, (hits - share) / len(hits), units, units.effective, informative)
+    return share_interval(share, min(worth, len(hits)) / units.inflation)
 
-    Two made-up units are added, half of one at each end and one at 0, so that units which
-    happen to agree do not give an interval of no width.
+
+def mean_interval(values: Values, units: Units) -> Interval:
+    """For the mean of values without bounds, such as margins."""
+    mean = float(np.mean(values))
+    radius = units.radius((values - mean) / len(values))
+    return mean - radius, mean + radius
+
+
+def difference_interval(differences: Values, units: Units) -> Interval:
+    """For the mean of paired differences from -1 to 1, after Agresti & Min 2005.
+
+    Imagined disagreements are added, half of one each way, so that units which happen to agree
+    keep some width. One is as large as a unit in the worst case, and as an item in the best.
     """
-    units = len(differences) + 2
-    centre = differences.sum() / units
-    variance = (np.square(differences).sum() + 1) / units - centre**2
-    radius = scipy.stats.t.ppf(1 - _TAIL, units - 1) * np.sqrt(variance / units)
-    mean = differences.mean()
+    mean, count = float(np.mean(differences)), len(differences)
+    sums = units.sums(differences) / count
+    doubt = _UNSEEN ** np.count_nonzero(sums)
+    imagined = np.sqrt(doubt / units.effective**2 + (1 - doubt) / count**2)
+    centre = mean / (1 + 2 * imagined)
+    variance = np.square(sums - centre * units.shares).sum() + imagined**2 * (1 + 2 * centre**2)
+    quantile = scipy.special.stdtrit(units.effective + 1, 0.975)
+    radius = quantile * np.sqrt(units.inflation * variance) / (1 + 2 * imagined)
     return float(np.clip(centre - radius, -1, mean)), float(np.clip(centre + radius, mean, 1))
 
 
-def r2_interval(
-    labels: Float[np.ndarray, "item"], predictions: Float[np.ndarray, "item"], units: np.ndarray
-) -> tuple[float, float]:
-    """A Bayesian bootstrap of `units`, which name the items that go together."""
-    centred = labels - labels.mean(dtype=np.float64)
-    numbers = np.unique(units, return_inverse=True)[1]
-    # Many units are gathered at random into fewer, which leaves the spread of their sums as it is.
-    numbers = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % _MOST_RESAMPLED
-    terms = (np.ones(len(labels)), centred, centred**2, (labels - predictions) ** 2)
-    sums = np.array([np.bincount(numbers, term) for term in terms])
-    count, total, squares, errors = sums @ _exponentials(3, sums.shape[1]).T
-    with np.errstate(divide="ignore", invalid="ignore"):
-        low, high = np.quantile(1 - errors / (squares - total**2 / count), [_TAIL, 1 - _TAIL])
-    return float(low), float(high)
+def macro_f1_interval(
+    labels: Int[np.ndarray, "item"], predictions: Int[np.ndarray, "item"], units: Units
+) -> Interval:
+    is_right, classes = labels == predictions, max(labels.max(), predictions.max()) + 1
+    sizes = np.bincount(labels, minlength=classes)
+    mentions = sizes + np.bincount(predictions, minlength=classes)
+    present = np.count_nonzero(mentions)
+    f1 = 2 * np.bincount(labels, is_right, classes) / np.maximum(mentions, 1)
+    weights = 1 / (present * np.maximum(mentions, 1))
+    costs = f1 * weights
+    influences = 2 * is_right * weights[labels] - costs[labels] - costs[predictions]
+    # A rare class is often all right or all wrong, and then shows none of its spread.
+    unshown = np.sum((mentions > 0) * (2 * f1 - 1) ** 2 / (present * (mentions + 2)) ** 2)
+    score = float(f1.sum() / present)
+    informative = min(np.count_nonzero(units.sums(hits)) for hits in (is_right, ~is_right))
+    fewest = effective_size(units.sums(1 / sizes[labels]))
+    worth = _worth(score, influences, units, fewest, informative, unshown)
+    return share_interval(score, worth / units.inflation)
 
 
-def sign_flip_test(differences: np.ndarray) -> float:
+def auroc_with_interval(
+    is_second: Bool[np.ndarray, "item"], scores: Float[np.ndarray, "item"], units: Units
+) -> tuple[float, Interval]:
+    """How often an item of the second class outscores one of the first (DeLong et al. 1988)."""
+    sides = (~is_second, is_second)
+    firsts, seconds = (np.count_nonzero(side) for side in sides)
+    in_order = np.where(
+        is_second, _below(scores, ~is_second) / firsts, 1 - _below(scores, is_second) / seconds
+    )
+    area = float(in_order[is_second].mean())
+    influences = (in_order - area) / np.where(is_second, seconds, firsts)
+    is_mixed = in_order != round(area)
+    informative = min(np.count_nonzero(units.sums(side & is_mixed)) for side in sides)
+    fewest = min(effective_size(units.sums(side)) for side in sides)
+    worth = _worth(area, influences, units, fewest, informative)
+    return area, share_interval(area, worth / units.inflation)
+
+
+def r2_interval(labels: Values, predictions: Values, units: Units) -> Interval:
+    """It is symmetric in the logarithm of the share of variance that is left unexplained."""
+    errors, squares = (labels - predictions) ** 2, (labels - labels.mean()) ** 2
+    if not squares.any() or not errors.any():
+        return (1.0, 1.0) if squares.any() else (np.nan, np.nan)
+    radius = units.radius(errors / errors.sum() - squares / squares.sum())
+    # The labels' own mean takes about one unit's share of their variance.
+    unexplained = errors.sum() / squares.sum()
+    least, most = unexplained * np.exp([-radius - 1 / units.effective, min(radius, 100)])
+    return float(1 - most), float(1 - least)
+
+
+def spearman_with_interval(
+    labels: Values, predictions: Values, units: Units
+) -> tuple[float, Interval]:
+    """It is symmetric in Fisher's z. Constant predictions score 0, and constant labels NaN."""
+    if not np.ptp(labels) or not np.ptp(predictions):
+        value = 0.0 if np.ptp(labels) else np.nan
+        return value, (value, value)
+    count, sides = len(labels), (labels, predictions)
+    ranks = [_below(side, np.ones(count)) - count / 2 for side in sides]
+    steps = [1 / np.linalg.norm(rank) for rank in ranks]
+    ranks = [rank * step for rank, step in zip(ranks, steps, strict=True)]
+    value = float(np.clip(ranks[0] @ ranks[1], -1, 1))
+    influences = ranks[0] * ranks[1] - value / 2 * (ranks[0] ** 2 + ranks[1] ** 2)
+    for side, own, other, step in zip(sides, ranks, ranks[::-1], steps, strict=True):
+        influences -= step * _below(side, other - value * own)  # it moves the others' ranks too
+    if 1 - abs(value) < 1e-12:
+        low, high = share_interval((1 + value) / 2, units.effective / units.inflation)
+        return value, (2 * low - 1, 2 * high - 1)
+    radius = units.radius(influences - influences.mean()) / (1 - value**2)
+    low, high = np.tanh(np.arctanh(value) + np.array([-radius, radius]))
+    return value, (float(low), float(high))
+
+
+def effective_size(weights: Shaped[np.ndarray, "unit"]) -> float:
+    """How many equal units these are worth, after Kish."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def sign_flip_test(differences: Float[np.ndarray, "unit"], inflation: float = 1.0) -> float:
     """A two-sided p-value: exact where that is cheap, and else from the normal limit."""
     nonzero = differences[np.abs(differences) > 1e-12]
     if not len(nonzero):
         return 1.0
-    sizes, total = np.abs(nonzero), abs(nonzero.sum())
-    if np.allclose(sizes, sizes[0]):
-        return float(scipy.stats.binomtest(int((nonzero > 0).sum()), len(nonzero)).pvalue)
+    sizes, total = np.abs(nonzero), abs(nonzero.sum()) / np.sqrt(inflation)
+    if np.allclose(sizes, sizes[0], atol=0):
+        fewer = np.floor((len(sizes) - total / sizes[0]) / 2 + 1e-6)
+        return min(float(2 * scipy.special.bdtr(fewer, len(sizes), 0.5)), 1.0)
     if len(nonzero) <= _MOST_UNITS_TO_ENUMERATE:
-        sums = np.array(list(itertools.product((-1, 1), repeat=len(sizes)))) @ sizes
+        sums = np.zeros(1)
+        for size in sizes:
+            sums = np.r_[sums - size, sums + size]
         return float(np.mean(np.abs(sums) >= total - 1e-12))
-    return float(2 * scipy.stats.norm.sf(total / np.linalg.norm(sizes)))
+    return float(2 * scipy.special.ndtr(-total / np.linalg.norm(sizes)))
 
 
-def holm(p_values: Float[np.ndarray, "test"]) -> Float[np.ndarray, "test"]:
-    """Adjusted so that the chance of any false positive at a threshold is at most that."""
-    order = np.argsort(p_values, kind="stable")
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1)
+def _worth(
+    score: float,
+    influences: Values,
+    units: Units,
+    fewest: float,
+    informative: int,
+    unshown: float = 0.0,
+) -> float:
+    """How many coin flips would give a score from 0 to 1 its variance (Korn & Graubard 1998).
 
-
-def balanced_accuracy(task: HeldOutFeature, hits: Hits) -> Float[np.ndarray, "*probe"]:
-    """The mean over classes of the share of their languages that are right."""
-    return hits @ (1 / np.bincount(task.labels)[task.labels] / task.classes)
-
-
-class Resamples:
-    """A Bayesian bootstrap of a feature's languages, on which all its probes are compared.
-
-    A resample weights each language by its own exponential draw times its family's. Resampling
-    families alone gives far too narrow an interval when one family holds half the languages.
+    In the worst case that is `fewest`. Only `informative` units give any evidence of more.
     """
-
-    def __init__(self, task: HeldOutFeature, level: Level) -> None:
-        self._task, families = task, level.atlas.families
-        weights = _exponentials(0, int(task.languages.max()) + 1)[:, task.languages]
-        if level.settings.resample == "families":
-            weights = weights * _exponentials(1, len(families))[:, families[task.languages]]
-        totals = weights @ np.eye(task.classes)[task.labels]
-        self._shares = weights / totals[:, task.labels] / task.classes
-        # Each class gains one imagined language, which takes the side of the bound. So votes that
-        # are all right still have an interval, as they do in Clopper and Pearson's.
-        imagined = _exponentials(2, task.classes)
-        real = totals / (totals + imagined)
-        self._real_shares = self._shares * real[:, task.labels]
-        self._imagined_share = 1 - real.mean(1)
-
-    def interval(self, hits: Hits) -> tuple[float, float]:
-        """A 95% interval for one probe's balanced accuracy."""
-        return self._bounds(hits, worst=0)
-
-    def difference_interval(self, hits: Hits, rival_hits: Hits) -> tuple[float, float]:
-        """A 95% interval for one probe's lead over another, on the same languages."""
-        return self._bounds(hits - rival_hits, worst=-1)
-
-    def least_leads(self, hits: Hits, rival_hits: Hits) -> Float[np.ndarray, "probe"]:
-        """Lower 95% bounds on several probes' leads over a rival, which hold for all at once."""
-        leads = balanced_accuracy(self._task, hits - rival_hits)
-        shortfalls = (leads - self._shares @ (hits - rival_hits).T).max(1)
-        return leads - np.quantile(shortfalls, 1 - 2 * _TAIL)
-
-    def _bounds(self, values: Hits, worst: int) -> tuple[float, float]:
-        real = self._real_shares @ values
-        low = np.quantile(real + worst * self._imagined_share, _TAIL)
-        return float(low), float(np.quantile(real + self._imagined_share, 1 - _TAIL))
+    if not informative or not 0 < score < 1:
+        return fewest
+    worst = score * (1 - score) / fewest
+    plain = np.square(units.sums(influences)).sum()
+    widened = (units.radius(influences) / Z) ** 2 / units.inflation
+    # No allowance for an uncertain variance need pass the worst case.
+    seen = min(widened + unshown, max(worst, plain + unshown))
+    doubt = _UNSEEN**informative
+    return score * (1 - score) / (doubt * max(worst, seen) + (1 - doubt) * seen + 1e-15)
 
 
-def resamples(level: Level, feature: HeldOutFeature) -> Resamples:
-    known = _resamples.setdefault(level, {})
-    if feature not in known:
-        known[feature] = Resamples(feature, level)
-    return known[feature]
-
-
-_resamples = weakref.WeakKeyDictionary[Level, dict[HeldOutFeature, Resamples]]()
-
-
-@functools.lru_cache(maxsize=32)
-def _exponentials(stream: int, count: int) -> Float[np.ndarray, "resample count"]:
-    """Fixed draws, so that an interval depends on nothing but the votes. More extend fewer."""
-    return np.random.default_rng(stream).exponential(size=(count, RESAMPLES)).T
+def _below(values: Values, weights: Values) -> Float[np.ndarray, "item"]:
+    """For each value, the weight of those below it, and half the weight of those equal to it."""
+    places = np.unique(values, return_inverse=True)[1]
+    totals = np.bincount(places, weights)
+    return (totals.cumsum() - totals / 2)[places]
