@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -104,6 +105,8 @@ class Encoder(abc.ABC):
     causal: bool = False
     # Put before each sentence.
     prompt: str = ""
+    # Whether each sentence goes through the chat template.
+    chat: bool = False
     # The size of a batch. None where there is no such thing, or until it has been chosen.
     tokens_per_device: int | None = None
     # What `encode` has computed so far, on all devices, without and with padding. 0 if not known.
@@ -197,6 +200,15 @@ class Encoder(abc.ABC):
         prompted.prompt, prompted.fingerprint = prompt, digest(plain, "prompt", prompt)
         return prompted
 
+    def with_chat(self) -> Self:
+        """The same encoder, reading each sentence as a user's message."""
+        raise JaxprobeError("chat is only for a Hugging Face model with a chat template.")
+
+    def keys(self, sentences: Sequence[Sentence]) -> bytes:
+        """16 bytes for each sentence, by which the cache finds its vectors."""
+        language_key = functools.cache(self.language_key)
+        return b"".join(sentence.key(language_key(sentence.language)) for sentence in sentences)
+
     def prepare(self, readouts: Sequence[Readout]) -> None:  # noqa: B027
         """Loads and compiles ahead of `encode`. It may run on another thread, beside `screen`."""
 
@@ -253,9 +265,13 @@ class Encoder(abc.ABC):
 
 
 def refuse_words(sentences: Sequence[Sentence], encoder: str) -> None:
-    """For the `screen` of an encoder that cannot find a word's pieces."""
+    """For the `screen` of an encoder that reads only whole, single sentences."""
     if any(sentence.span for sentence in sentences):
         raise JaxprobeError(
             f"{encoder} gives no vectors for words. Those take a Hugging Face model whose "
             "tokenizer tells each piece's place in the text, such as mbert or xlmr."
+        )
+    if any(sentence.text2 is not None or sentence.messages for sentence in sentences):
+        raise JaxprobeError(
+            f"{encoder} reads no pairs or conversations. A Hugging Face model does."
         )
