@@ -38,19 +38,6 @@ def draw(chart: Chart) -> Iterator[Figure]:
     return drawers[type(chart)](chart)
 
 
-def collapse_note(chart: Chart) -> str:
-    """For the caption, if the chart marks any probe."""
-    marks: list[Any] = []
-    if isinstance(chart, Curves):
-        marks = [line.get("collapsed") for line in chart.lines.values()]
-    elif isinstance(chart, CurvePanels):
-        return max(map(collapse_note, chart.panels.values()))
-    elif isinstance(chart, Heatmaps):
-        marks = [panel.collapsed for panel in chart.panels]
-    is_marked = any(mark is not None and np.any(mark) for mark in marks)
-    return " Red outlines mark scores with a probe that failed to learn." if is_marked else ""
-
-
 def _curves(chart: Curves) -> Iterator[Figure]:
     return _curve_panels(CurvePanels({"": chart}))
 
@@ -106,6 +93,10 @@ def _plot_curves(axes: Axes, chart: Curves, lines: list[str], levels: list[str])
 def _dots(chart: Dots) -> Iterator[Figure]:
     series, rows, across = chart
     labels = [wrapped(row, 1.35) for row in rows]
+    ends = [own.reindex(rows)[["value", "low", "high"]].to_numpy(float) for own in series.values()]
+    lowest, highest = np.nanmin([*np.ravel(ends), 0]), np.nanmax([*np.ravel(ends), 0])
+    margin = 0.04 * (highest - lowest or 1)
+    limits = (lowest - margin, highest + margin)
     least = (len(series) + 1.2) * _DODGE
     heights = np.array([max(lines_in([label]) * LINE + 0.05, least) for label in labels])
     for chosen in style.in_even_parts(len(rows), int(style.MOST_HEIGHT / heights.mean())):
@@ -122,10 +113,8 @@ def _dots(chart: Dots) -> Iterator[Figure]:
             axes.axhspan(top, bottom, color="0.94", linewidth=0, zorder=0)
         axes.set_yticks(middles, labels[chosen])
         axes.tick_params("y", length=0)
-        least = min(0, *(own[end].min() for own in series.values() for end in ("value", "low")))
-        if least < 0:
-            axes.axvline(0, color="0.3", linewidth=0.5, zorder=1)
-        axes.set(xlim=(least - 0.03, 1.03), ylim=(edges[-1], 0), xlabel=across)
+        axes.set(xlim=limits, ylim=(edges[-1], 0), xlabel=across)
+        axes.axvline(0, color="0.3", linewidth=0.5, zorder=1)
         _add_legend(figure, handles, list(series))
         yield figure
 

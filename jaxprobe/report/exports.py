@@ -6,6 +6,7 @@ Every character prints as itself, in a spreadsheet and under any TeX engine.
 import csv
 import io
 import numbers
+import re
 import unicodedata
 from typing import Any
 
@@ -16,7 +17,7 @@ _MOST_ROWS_IN_A_FLOAT = 50
 _COMMANDS = (
     {character: f"\\{character}" for character in "&%$#_{}"}
     # These would join a neighbour in a ligature, or be read as an option of the line break before.
-    | {character: f"{{{character}}}{{}}" for character in "-'[*"}
+    | {character: f"{{{character}}}{{}}" for character in "'[*"}
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -26,8 +27,11 @@ _COMMANDS = (
         "|": r"\textbar{}",
         "`": r"\texttt{\char18}",
         '"': r"\texttt{\char34}",
+        "†": r"\dag{}",
+        "…": r"\ldots{}",
+        "²": r"\textsuperscript{2}",
         "×": r"$\times$",
-        "–": "--{}",
+        "–": r"\textendash{}",
         "ß": r"\ss{}",
         "ø": r"\o{}",
         "æ": r"\ae{}",
@@ -67,26 +71,41 @@ def as_csv(table: Table) -> str:
     return text.getvalue()
 
 
+def texts(table: Table) -> list[list[str]]:
+    """The cells as a reader sees them, with their marks."""
+    lines = [[shown(cell) for cell in row] for row in table.rows]
+    for heading, marks in ({} if table.marks is None else table.marks).items():
+        column = table.header.index(str(heading))
+        for line, mark in zip(lines, marks, strict=True):
+            if line[column]:
+                line[column] = mark + line[column]
+    return lines
+
+
 def escaped(text: str) -> str:
-    return "".join(map(_escaped_character, unicodedata.normalize("NFC", " ".join(text.split()))))
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
+    # Two hyphens would make a dash.
+    return re.sub("-(?=-)", "-{}", "".join(map(_escaped_character, text)))
 
 
 def as_latex(table: Table) -> str:
-    environment = "longtable" if len(table.cells) > _MOST_ROWS_IN_A_FLOAT else "tabular"
-    is_long = environment == "longtable"
+    is_long = len(table.cells) > _MOST_ROWS_IN_A_FLOAT
+    environment, packages = (
+        ("longtable", "booktabs,longtable") if is_long else ("tabular", "booktabs")
+    )
     numeric = table.numeric
     header = " & ".join(map(_heading, table.header, numeric))
-    rows = [" & ".join(map(_cell, row, numeric)) + r" \\" for row in table.rows]
+    rows = [" & ".join(map(_cell, row, numeric)) + r" \\" for row in texts(table)]
     lines = [
         f"\\begin{{{environment}}}{{{''.join('r' if right else 'l' for right in numeric)}}}",
         r"\toprule",
         header + r" \\",
-        r"\midrule" + r" \endhead" * is_long,
+        r"\midrule \endhead" if is_long else r"\midrule",
         *rows,
         r"\bottomrule",
         f"\\end{{{environment}}}",
     ]
-    comment = f"% {escaped(table.title)}. Needs \\usepackage{{booktabs{',longtable' * is_long}}}."
+    comment = f"% {escaped(table.title)}. Needs \\usepackage{{{packages}}}."
     definitions = [_OTHER_SCRIPTS] if any(r"\anyscript" in line for line in lines) else []
     return "\n".join([comment, *definitions, *lines, ""])
 
@@ -99,9 +118,8 @@ def _heading(text: str, is_numeric: bool) -> str:
     return f"\\shortstack[{'r' if is_numeric else 'l'}]{{" + r",\\".join(parts) + "}"
 
 
-def _cell(cell: object, is_numeric: bool) -> str:
-    text = shown(cell)
-    return text.replace("-", "$-$") if is_numeric else escaped(text)
+def _cell(text: str, is_numeric: bool) -> str:
+    return escaped(text).replace("-", "$-$") if is_numeric else escaped(text)
 
 
 def _escaped_character(character: str) -> str:

@@ -175,7 +175,7 @@ def _fill(axes: Axes, panel: Panel, scale: Scale, cell: float) -> ScalarMappable
     shades = axes.pcolormesh(*edges, values, cmap=colours, norm=Normalize(*limits), **lines)
     if panel.collapsed is not None:
         for row, column in np.argwhere(panel.collapsed.reindex_like(frame).eq(True)).tolist():
-            axes.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, **_COLLAPSED_CELL))
+            axes.add_artist(Rectangle((column - 0.5, row - 0.5), 1, 1, **_COLLAPSED_CELL))
     written = frame.map(short_number, na_action="ignore") if panel.texts is None else panel.texts
     written = written.reindex_like(frame)
     texts = {

@@ -1,12 +1,13 @@
 """What was run, in words: its encoders, a paragraph for a paper, and credits."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
 
 from jaxprobe.analyses.registry import ANALYSES
+from jaxprobe.config.probes import ProbeSettings
 from jaxprobe.config.settings import SAMPLE_CORPUS
 from jaxprobe.encoders.names import ALIASES
 from jaxprobe.results import scores as arrange
@@ -29,6 +30,16 @@ _DATA_CREDITS = {
     "senteval": "Task format: SentEval (Conneau et al. 2018).",
     SAMPLE_CORPUS: "Sentences: jaxprobe's bundled sample, which is model-written.",
 }
+_POOLINGS = {
+    "mean": "the mean of its {}",
+    "max": "the maximum over its {} in each dimension",
+    "first": "the first of its {}",
+    "last": "the last of its {}",
+    "weighted": "a mean of its {}, weighted by their position",
+    "model": "the one that the model itself pools from its {}",
+}
+_MIXED_LAYERS = {"mean": "the mean of its layers", "mix": "a learned mix of its layers"}
+_OPTIMISERS = {"adam": "Adam", "rmsprop": "RMSprop", "sgd": "SGD"}
 
 
 def describe(setup: Setup) -> Description:
@@ -39,7 +50,7 @@ def encoders(runs: Collection) -> Table:
     lines = [
         {
             "Encoder": name,
-            "Source": _source(facts),
+            "Source": runs.without_folders(_source(facts)),
             "Runs in": facts["backend"],
             "Arithmetic": facts["arithmetic"],
             "Layers": facts["depth"],
@@ -56,10 +67,11 @@ def paragraph(runs: Collection, run: str, setup: Setup) -> str:
     names = [name for name, facts in runs.encoders.items() if run in facts["runs"]]
     rows = runs.results[runs.results.encoder.isin(names)]
     rows = rows[rows.suite.isin([headline.suite for headline in setup.source.headlines])]
+    found = set(rows.analysis.unique())
     methods = [
         analysis.method
         for name, analysis in ANALYSES.items()
-        if name in set(rows.analysis) and issubclass(setup.source.task_type, analysis.takes)
+        if name in found and issubclass(setup.source.task_type, analysis.takes)
     ]
     # Two experiments in a folder may share a suite, but never a headline metric.
     own = rows.metric.isin([headline.metric for headline in setup.source.headlines])
@@ -67,12 +79,13 @@ def paragraph(runs: Collection, run: str, setup: Setup) -> str:
     sentences = [
         f"We used jaxprobe {setup.versions.get('jaxprobe', '')}.",
         *(
-            _encoder(name, runs.encoders[str(name)], own)
+            sentence
             for name, own in rows.groupby("encoder", sort=False)
+            for sentence in _encoder(runs, str(name), setup, own)
         ),
         f"We tested {outline[0].lower()}{outline[1:]}.",
         method,
-        *_heads(setup, set(rows["head"])),
+        *_heads(setup, set(rows["head"].unique())),
         *(text(setup.config) if callable(text) else text for text in methods),
     ]
     if (seeds := rows.seed.nunique()) > 1:
@@ -98,47 +111,74 @@ def _source(facts: dict[str, Any]) -> str:
     return source + (f"@{facts['revision'][:8]}" if facts.get("revision") else "")
 
 
-def _encoder(name: object, facts: dict[str, Any], rows: pd.DataFrame) -> str:
-    layers = arrange.in_layer_order(rows.groupby("layer").size().to_frame()).index.tolist()
-    is_all = layers[: facts["depth"] + 1] == list(map(str, range(facts["depth"] + 1)))
-    if is_all and facts["depth"] > 1:
-        layers[: facts["depth"] + 1] = [f"0 to {facts['depth']}"]
-    at_layers = f"at layer{'s' * (rows.layer.nunique() > 1)} {_listed(layers)}"
+def _encoder(runs: Collection, name: str, setup: Setup, rows: pd.DataFrame) -> Iterator[str]:
+    facts = runs.encoders[name]
+    at_layers = _at_layers(set(rows.layer.unique()), facts["depth"])
     if facts["arithmetic"] == "given":
         origin = "a Python function" if facts["source"].startswith("python:") else "a file"
-        return f"The vectors of {name}, {at_layers}, came from {origin}, already pooled."
-    prompt = f", after the prompt {facts['prompt']!r}" if facts.get("prompt") else ""
+        yield f"The vectors of {name}{at_layers} came from {origin}, already pooled."
+        return
+    source = runs.without_folders(_source(facts))
+    subject = name if name == source else f"{name} ({source})"
+    if (sites := list(rows.site.unique())) != ["residual"]:
+        subject = f"the {_listed(arrange.SITES[site] for site in sites)} of {subject}"
+    weights = "had random weights" if runs.is_untrained(name) else "was frozen"
     dtype = facts["arithmetic"].partition("-")[0]
-    return (
-        f"We probed {name} ({_source(facts)}), frozen and in {dtype}, {at_layers}, "
-        f"with {_listed(rows.pooling.unique())} pooling over tokens{prompt}."
-    )
+    yield f"We read {subject}{at_layers}. The model {weights}, and ran in {dtype}."
+    if facts.get("prompt"):
+        yield f"Each text followed the prompt {facts['prompt']!r}."
+    if setup.config.chat:
+        yield "Texts went through the model's chat template."
+    for suite, own in rows[rows.pooling != ""].groupby("suite", sort=False):
+        unit, tokens = ("word", "pieces") if suite == "word" else ("sentence", "tokens")
+        ways = (_POOLINGS[way.split()[0]].format(tokens) for way in own.pooling.unique())
+        context = "only the text up to it" if facts.get("causal") else "the whole sentence"
+        yield f"A {unit}'s vector was {', or '.join(ways)}, where each token saw {context}."
+
+
+def _at_layers(layers: set[str], depth: int) -> str:
+    numbers = sorted(int(layer) for layer in layers if layer.isdecimal())
+    named = [f"0 to {depth}"] if depth > 1 and len(numbers) > depth else map(str, numbers)
+    places = [f"{'layers' if len(numbers) > 1 else 'layer'} {_listed(named)}"] if numbers else []
+    places += [words for layer, words in _MIXED_LAYERS.items() if layer in layers]
+    return f" at {_listed(places)}" if places else ""
 
 
 def _heads(setup: Setup, heads: set[str]) -> Iterator[str]:
-    probe = setup.config.probe
-    networks = {
-        "mlp": f"an MLP with {' and '.join(map(str, probe.hidden))} {probe.activation} units and "
-        f"dropout {probe.dropout:g}",
-        "linear": "linear",
-    }
-    if trained := [text for head, text in networks.items() if head in heads]:
-        penalty = f", L2 {probe.l2:g}" * (probe.l2 > 0 and not setup.config.penalties)
-        yield (
-            f"The probe was {', or '.join(trained)}, trained with {probe.optimizer.capitalize()} "
-            f"(rate {probe.learning_rate:g}, batches of {probe.batch_size}{penalty}) for up to "
-            f"{probe.max_epochs} epochs. It stopped early on validation {probe.stop_on} with "
-            f"patience {probe.patience}, and kept its best weights."
-        )
-    if probe.standardise and heads - {"", "structural"}:
-        yield "Each dimension was standardised by the training rows."
-    is_joint = setup.source.task_type.has_joint_ridge
-    penalties = setup.config.penalties
-    if penalties and heads - {"", "structural", *["ridge"] * is_joint}:
-        choices = _listed(f"{penalty:g}" for penalty in penalties)
-        yield f"The penalty was chosen on validation data among {choices}."
-    if "ridge" in heads and (is_joint or not penalties):
-        yield f"The ridge penalty was {setup.config.ridge_penalty:g} times the mean variance."
+    config, probe = setup.config, setup.config.probe
+    penalties = config.penalties
+    if "mlp" in heads:
+        units = f"{' and '.join(map(str, probe.hidden))} {probe.activation} units"
+        yield f"The MLP probe had {units}, and was {_training(probe, penalties)}"
+    if "linear" in heads:
+        yield f"The linear probe was {_training(probe, penalties)}"
+    if "ridge" in heads:
+        yield "The ridge probe was a ridge regression, solved in closed form."
+        if not penalties:
+            yield f"Its penalty was {config.ridge_penalty:g} times the mean variance."
+    if heads - {"", "structural"}:
+        if len(penalties) > 1:
+            choices = _listed(f"{penalty:g}" for penalty in penalties)
+            yield f"The L2 penalty was chosen on validation data among {choices}."
+        elif penalties:
+            yield f"The L2 penalty was {penalties[0]:g}."
+        if probe.standardise:
+            yield "Each dimension was standardised by the training rows."
+    if "structural" in heads:
+        yield f"The structural probe was {_training(config.tree, ())}"
+
+
+def _training(probe: ProbeSettings, penalties: Sequence[float]) -> str:
+    details = [f"rate {probe.learning_rate:g}", f"batches of {probe.batch_size}"]
+    if probe.dropout:
+        details.append(f"dropout {probe.dropout:g}")
+    if probe.l2 and not penalties:
+        details.append(f"L2 penalty {probe.l2:g}")
+    return (
+        f"trained with {_OPTIMISERS[probe.optimizer]} ({', '.join(details)}) for up to "
+        f"{arrange.counted(probe.max_epochs, 'epoch')}. It stopped early on validation "
+        f"{probe.stop_on} with patience {probe.patience}, and kept its best weights."
+    )
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -2,26 +2,34 @@
 
 import base64
 import contextlib
-import io
+import functools
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
-import matplotlib.figure
+import numpy as np
 
 from jaxprobe.analyses.registry import with_users
 from jaxprobe.config.settings import SAMPLE_CORPUS
-from jaxprobe.errors import first_line
-from jaxprobe.report import charts, methods
-from jaxprobe.report.exports import as_csv, as_latex, shown
-from jaxprobe.report.style import house_style
+from jaxprobe.report import methods
+from jaxprobe.report.exports import as_csv, as_latex, texts
+from jaxprobe.report.workers import render_all
 from jaxprobe.results.collection import Collection
 from jaxprobe.results.folder import RunFolder
-from jaxprobe.results.views import Figure, Table, View
+from jaxprobe.results.views import (
+    Chart,
+    CurvePanels,
+    Curves,
+    Figure,
+    Heatmaps,
+    Remark,
+    Rendered,
+    Table,
+    View,
+)
 from jaxprobe.system.files import atomic_write
 from jaxprobe.system.progress import say
 
@@ -35,22 +43,17 @@ class _Picture(NamedTuple):
     stem: str
     caption: str
     png_base64: str
+    is_main: bool
 
 
 def write_report(runs: Collection, out: Path, width: float | None = None) -> None:
-    files, declared = _Files(out), views(runs)
-    tables = files.add_tables(view for view in declared if isinstance(view, Table))
     say("Drawing the report")
-    with house_style(width), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        pictures = [
-            picture
-            for view in declared
-            if isinstance(view, Figure)
-            for picture in files.add_figure(view)
-        ]
+    files, declared = _Files(out), views(runs)
+    figures = [view for view in declared if isinstance(view, Figure)]
+    rendered = render_all([figure.chart for figure in figures], width)
+    pictures = list(itertools.chain(*map(files.add_figure, figures, rendered)))
     notices = list(runs.notices)
-    if any("missing from font" in str(warning.message) for warning in caught):
+    if any(chart.lacks_font for chart in rendered):
         notices.append(
             "No installed font has some characters, so the figures show boxes for them. Install "
             "Noto Sans for their script, and run `jaxprobe report` again."
@@ -62,40 +65,41 @@ def write_report(runs: Collection, out: Path, width: float | None = None) -> Non
     page = templates.get_template("page.html").render(
         runs=runs,
         methods=methods,
-        shown=shown,
+        texts=texts,
         notices=notices,
         is_demo=any(setup.config.corpus == SAMPLE_CORPUS for _, setup in runs.setups),
-        encoders=files.add_tables([methods.encoders(runs)]),
+        remarks=[view.text for view in declared if isinstance(view, Remark)],
         pictures=pictures,
-        sections=lambda name: {
-            stem: table for stem, table in tables.items() if table.section == name
-        },
+        tables=files.add_tables(view for view in declared if isinstance(view, Table)),
+        encoders=files.add_tables([methods.encoders(runs)]),
     )
     files.write(PAGE, page.encode())
     files.remove_outdated()
 
 
 def report_on_run(folder: RunFolder) -> bool:
-    """At the end of a run, whose results must not seem lost because a figure failed."""
+    """At the end of a run, whose results must not seem lost if the report fails."""
     try:
         write_report(Collection([folder]), folder.path)
-    except OSError:
+    except Exception:
+        say(f"The results are saved. `jaxprobe report {folder.path}` tries the report again.")
         raise
-    except Exception as error:
-        say(
-            f"The results are saved, but the report failed: {first_line(error)} "
-            f"`jaxprobe report {folder.path}` tries again."
-        )
-        return False
     return True
 
 
+@functools.lru_cache(maxsize=1)  # the terminal and the report both show them
 def views(runs: Collection) -> list[View]:
-    return [
-        view
-        for analysis in with_users(runs.results.analysis.unique()).values()
-        for view in analysis.show(runs)
-    ]
+    analyses = with_users(runs.results.analysis.unique())
+    return [view for analysis in analyses.values() for view in analysis.show(runs)]
+
+
+def _marks_a_collapse(chart: Chart) -> bool:
+    if isinstance(chart, CurvePanels):
+        return any(map(_marks_a_collapse, chart.panels.values()))
+    if isinstance(chart, Curves):
+        return any(np.any(line.get("collapsed", False)) for line in chart.lines.values())
+    panels = chart.panels if isinstance(chart, Heatmaps) else []
+    return any(panel.collapsed is not None and np.any(panel.collapsed) for panel in panels)
 
 
 class _Files:
@@ -104,20 +108,18 @@ class _Files:
         self._written: list[str] = []
         self._stems: set[str] = set()
 
-    def add_figure(self, view: Figure) -> Iterator[_Picture]:
-        parts = list(charts.draw(view.chart))
-        for number, figure in enumerate(parts, 1):
-            part = f" part {number}" * (len(parts) > 1)
-            stem = self._new_stem("figures", view.name[:_LONGEST_NAME] + part)
-            self.write(f"{stem}.png", png := _saved(figure, "png"))
-            figure.set_layout_engine("none")  # laying out is most of the time
-            self.write(f"{stem}.pdf", _saved(figure, "pdf"))
-            caption = (
-                view.caption
-                + charts.collapse_note(view.chart)
-                + f" Part {number} of {len(parts)}." * bool(part)
-            )
-            yield _Picture(stem, caption, base64.b64encode(png).decode())
+    def add_figure(self, view: Figure, rendered: Rendered) -> Iterator[_Picture]:
+        for number, part in enumerate(rendered.parts, 1):
+            name, caption = view.name[:_LONGEST_NAME], view.caption
+            if _marks_a_collapse(view.chart):
+                caption += " Red outlines mark scores with a probe that failed to learn."
+            if len(rendered.parts) > 1:
+                name += f" part {number}"
+                caption += f" Part {number} of {len(rendered.parts)}."
+            stem = self._new_stem("figures", name)
+            for suffix, content in part.items():
+                self.write(f"{stem}.{suffix}", content)
+            yield _Picture(stem, caption, base64.b64encode(part["png"]).decode(), view.is_main)
 
     def add_tables(self, tables: Iterable[Table]) -> dict[str, Table]:
         """By the stem of their files."""
@@ -148,10 +150,3 @@ class _Files:
         stem = next(option for option in options if option not in self._stems)
         self._stems.add(stem)
         return stem
-
-
-def _saved(figure: matplotlib.figure.Figure, kind: str) -> bytes:
-    content = io.BytesIO()
-    # Without a date, the same results give the same bytes.
-    figure.savefig(content, format=kind, metadata={"CreationDate": None} if kind == "pdf" else None)
-    return content.getvalue()

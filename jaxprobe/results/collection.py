@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +14,15 @@ from jaxprobe.errors import JaxprobeError, first_line, unknown
 from jaxprobe.results.folder import RunFolder, Setup
 from jaxprobe.results.tables import KEY_COLUMNS, PROBE_COLUMNS, Row, unguarded
 from jaxprobe.tasks.sources.base import listed
+from jaxprobe.tasks.task import ALL
 
 # How the report names the pooling of a causal model's first token.
 MEANINGLESS_FIRST = "first (meaningless)"
 _ENCODER_FACTS = ("source", "backend", "fingerprint", "arithmetic", "depth")
+# As a config gives it, or within an encoder's name.
+_ABSOLUTE_PATH = re.compile(r"(?:^|(?<=[:=]))~?/(?!/).*?(?=\+\w+=|$)")
+# In a sentence, as far as can be told without knowing the path.
+_FOLDERS = re.compile(r"(?<![\w:./…])/(?:[^\s/]+/)+")
 
 
 class _Run:
@@ -40,6 +46,13 @@ class _Run:
         except (KeyError, TypeError, AttributeError) as error:
             raise folder.damaged_record(error) from error
 
+    def names(self) -> Iterator[str]:
+        """Of its encoders and its inputs, which may be paths."""
+        for label, facts in self.encoders.items():
+            yield from (label, facts["source"])
+        for setup in self.setups:
+            yield from setup.source.describe(setup.config, setup.data).inputs
+
 
 class Choice(NamedTuple):
     """What a report is to show. Baselines are always shown."""
@@ -51,7 +64,10 @@ class Choice(NamedTuple):
 
 
 class Collection:
-    """An encoder or baseline that differs between runs has its run's name added to its own."""
+    """An encoder or baseline that differs between runs has its run's name added to its own.
+
+    Reports get shared, so names and notes lose the folders of absolute paths.
+    """
 
     def __init__(self, folders: Sequence[RunFolder], choice: Choice | None = None) -> None:
         self.choice = choice or Choice()
@@ -59,9 +75,10 @@ class Collection:
         self._runs = runs = [_Run(*named) for named in zip(folders, self.names, strict=True)]
         # Each with the name of its run.
         self.setups = [(run.name, setup) for run in runs for setup in run.setups]
+        self.without_folders = _folder_hider(text for run in runs for text in run.names())
         # How the runs' data or settings differ.
         self.differences = [
-            f"{first_run} and {second_run} have different {difference}."
+            self._shareable(f"{first_run} and {second_run} have different {difference}.")
             for (first_run, first), (second_run, second) in itertools.combinations(self.setups, 2)
             if first.source is second.source
             for difference in _differences(first_run, first, second)
@@ -80,7 +97,9 @@ class Collection:
             name: facts for name, facts in self.encoders.items() if name not in self._hidden
         }
         self.notices = [
-            f"{run.name}: " * (len(runs) > 1) + notice for run in runs for notice in run.notices
+            self._shareable(f"{run.name}: {notice}" if len(runs) > 1 else notice)
+            for run in runs
+            for notice in run.notices
         ]
 
     @functools.cached_property
@@ -88,15 +107,21 @@ class Collection:
         """Each row also says whether its probe `collapsed`, and has its `validation` score."""
         results = self._joined([(run, run.results) for run in self._runs], KEY_COLUMNS)
         blind = results.loc[results.metric == "meaningless", ["suite", "encoder", "pooling"]]
-        is_blind = pd.MultiIndex.from_frame(results[blind.columns]).isin(
-            list(map(tuple, blind.values))
-        )
-        results = results.assign(pooling=results.pooling.mask(is_blind, MEANINGLESS_FIRST))
+        if len(blind):
+            is_blind = pd.MultiIndex.from_frame(results[blind.columns]).isin(
+                list(map(tuple, blind.values))
+            )
+            results = results.assign(pooling=results.pooling.mask(is_blind, MEANINGLESS_FIRST))
         flags = results.metric == "collapsed"
         if flags.any():
             probes = [results[column] for column in PROBE_COLUMNS]
             flags = flags.groupby(probes, dropna=False).transform("any")
-        return results.assign(collapsed=flags, validation=_validation_scores(results))
+        validation = _validation_scores(results, "validation_score")
+        before = _validation_scores(results, "validation_score_before")
+        validation = validation.mask(
+            before.notna() & results.metric.str.endswith("_before"), before
+        )
+        return results.assign(collapsed=flags, validation=validation)
 
     @functools.cached_property
     def feature_names(self) -> dict[str, str]:
@@ -133,14 +158,26 @@ class Collection:
         lists: Sequence[str] = (),
     ) -> pd.DataFrame:
         def renamed(run: _Run, frame: pd.DataFrame) -> pd.DataFrame:
-            name = functools.partial(self._name, run=run)
+            names = {label: self._name(label, run) for label in run.labels}
+            if all(label == name for label, name in names.items()):
+                return frame
             columns = {
-                column: frame[column].map(lambda cell: ";".join(map(name, cell.split(";"))))
-                for column in lists
+                column: frame[column].map(
+                    lambda cell: ";".join(names.get(label, label) for label in cell.split(";"))
+                )
+                for column in ("encoder", *lists)
             }
-            return frame.assign(encoder=frame.encoder.map(name), **columns)
+            # Any other column may name an encoder too, as a comparison's condition does.
+            others = frame.select_dtypes(exclude="number").drop(
+                columns=[*columns, "task"], errors="ignore"
+            )
+            for column, cells in others.items():
+                columns[str(column)] = cells.replace(
+                    {cell: self.without_folders(cell) for cell in cells.unique() if "/" in cell}
+                )
+            return frame.assign(**columns)
 
-        parts = [renamed(run, frame) if self._apart else frame for run, frame in frames]
+        parts = [renamed(run, frame) for run, frame in frames]
         joined = pd.concat(parts).drop_duplicates(list(key))
         is_shown = ~joined.encoder.isin(self._hidden)
         if self.choice.tasks and "task" in joined:
@@ -167,7 +204,11 @@ class Collection:
         }
 
     def _name(self, label: str, run: _Run) -> str:
-        return f"{label} ({run.name})" if label in self._apart else label
+        name = self.without_folders(label)
+        return f"{name} ({run.name})" if label in self._apart else name
+
+    def _shareable(self, sentence: str) -> str:
+        return _FOLDERS.sub("…/", self.without_folders(sentence))
 
     def _must_stay_apart(self, label: str) -> bool:
         having = [run for run in self._runs if label in run.labels]
@@ -184,13 +225,29 @@ def collect(paths: Sequence[Path], choice: Choice | None = None) -> Collection:
     return Collection([RunFolder.existing(path) for path in distinct.values()], choice)
 
 
-def _validation_scores(results: pd.DataFrame) -> pd.Series:
-    """A probe that is tested in other languages has one score for them all."""
-    own = results.value.where(results.metric == "validation_score")
-    for key in (PROBE_COLUMNS, [column for column in PROBE_COLUMNS if column != "language"]):
-        probes = own.groupby([results[column] for column in key], dropna=False)
-        own = own.fillna(probes.transform("mean"))
-    return own
+def _validation_scores(results: pd.DataFrame, metric: str) -> pd.Series:
+    """A probe that is tested in several languages has one score for them all."""
+    own = results.value.where(results.metric == metric)
+    if own.isna().all():
+        return own
+    probes = results.groupby(
+        [key for key in PROBE_COLUMNS if key != "language"], dropna=False
+    ).ngroup()
+    is_for_all = (results.language == ALL) | (results.condition != "")
+    in_language = own.groupby([probes, results.language]).transform("mean")
+    return in_language.fillna(own.where(is_for_all).groupby(probes).transform("mean"))
+
+
+def _folder_hider(texts: Iterable[str]) -> Callable[[str], str]:
+    """Shortens the absolute paths in `texts`, wherever they occur, as far as keeps them apart."""
+    paths = {path.rstrip("/") for text in texts for path in _ABSOLUTE_PATH.findall(text)}
+    for kept in itertools.count(1):
+        folders = {path.rsplit("/", kept)[0] for path in paths} - {""}
+        options = "|".join(map(re.escape, sorted(folders, key=len, reverse=True))) or "(?!)"
+        hide = functools.partial(re.compile(rf"(?<![\w./…])(?:{options})/").sub, "…/")
+        if len(set(map(hide, paths))) == len(paths):
+            break
+    return hide
 
 
 def _short_names(paths: Sequence[Path]) -> list[str]:

@@ -5,6 +5,7 @@ published.csv holds them, from Tables 4, 5, 6, F.1 and H.1 of Choenni & Shutova 
 
 import functools
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,23 +26,26 @@ def published(runs: Collection, scores: pd.DataFrame) -> pd.Series:
     """For each row, the paper's figure or NaN."""
     setups = [setup for _, setup in runs.setups if "labels" in setup.data]
     tasks = set(paper_features()).intersection(*map(_tasks_as_published, setups))
+    is_alike = (scores.suite == "typology") & (scores.language == "all") & scores.task.isin(tasks)
     figures = []
-    for row in scores.to_dict("records"):
-        encoder = row["encoder"]
-        if encoder != "majority":
-            source = runs.encoders.get(encoder, {}).get("source", "")
-            # Another path may hold LASER2, which the paper did not run.
-            is_laser = source.startswith("laser:") and "93langs" in source
-            encoder = "laser" if is_laser else _BY_HUB_ID.get(source, source)
-            if (row["layer"], row["pooling"], row["head"]) != (
-                *_TOP_LAYERS.get(encoder, ()),
-                "mlp",
-            ):
-                encoder = ""
-        is_alike = row["suite"] == "typology" and row["language"] == "all" and row["task"] in tasks
-        key = tuple((row | {"encoder": encoder})[column] for column in _KEY)
-        figures.append(_figures().get(key, np.nan) if is_alike else np.nan)
-    return pd.Series(figures, scores.index, float)
+    for row in scores[is_alike].itertuples():
+        key = (row.analysis, row.metric, _name_in_paper(runs, row), row.condition, row.task)
+        figures.append(_figures().get(key, np.nan))
+    found = np.full(len(scores), np.nan)
+    found[is_alike.to_numpy(bool)] = figures
+    return pd.Series(found, scores.index)
+
+
+def _name_in_paper(runs: Collection, row: Any) -> str:
+    """Empty if the paper read the encoder in another way."""
+    if row.encoder == "majority":
+        return row.encoder
+    source = runs.encoders.get(row.encoder, {}).get("source", "")
+    # Another path may hold LASER2, which the paper did not run.
+    is_laser = source.startswith("laser:") and "93langs" in source
+    name = "laser" if is_laser else _BY_HUB_ID.get(source, source)
+    theirs = (*_TOP_LAYERS.get(name, ()), "residual", "mlp")
+    return name if (row.layer, row.pooling, row.site, row.head) == theirs else ""
 
 
 def beside_published(runs: Collection, scores: pd.DataFrame) -> pd.DataFrame:
@@ -63,7 +67,7 @@ def _tasks_as_published(setup: Setup) -> set[str]:
 
 
 @functools.cache
-def _figures() -> dict[tuple[str, ...], float]:
+def _figures() -> dict[tuple[Any, ...], float]:
     table = pd.read_csv(Path(__file__).with_suffix(".csv")).fillna({"condition": ""})
     long = table.melt(_KEY[:-1], var_name="task").dropna()
     return dict(zip(long[_KEY].itertuples(index=False, name=None), long.value, strict=True))

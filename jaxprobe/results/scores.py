@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from jaxprobe.data.task_files.examples import TASK_FILES
+from jaxprobe.data.task_files.examples import ENOUGH_TEST_SENTENCES, TASK_FILES
 from jaxprobe.results.collection import MEANINGLESS_FIRST, Collection
-from jaxprobe.results.published import beside_published
-from jaxprobe.results.views import CurvePanels, Curves, Figure, Panel, Table
+from jaxprobe.results.published import beside_published, published
+from jaxprobe.results.views import CurvePanels, Curves, Dots, Figure, Panel, Table, View
 from jaxprobe.tasks.sources.base import Headline
 from jaxprobe.tasks.sources.registry import SOURCES
 from jaxprobe.tasks.task import ALL
 from jaxprobe.tasks.typology import paper_features
 
 _FEWEST_TASKS_FOR_AN_INTERVAL = 5
-# With more, a figure shows their mean.
-_MOST_PANELS = 10
+# With more panels or lines than these, a figure or a main table shows their mean.
+MOST_PANELS, _MOST_LINES = 12, 30
 _METRIC_NAMES = {
     "macro_f1": "Macro-F1",
     "r2": "R²",
@@ -26,17 +26,50 @@ _METRIC_NAMES = {
     "cka": "Linear CKA",
     "accuracy_centred": "Centred accuracy",
 }
+_BASELINES = {
+    "majority": "Majority class",
+    "char_ngrams": "Character n-grams",
+    "nearest_relative": "Nearest relative",
+    "script": "Script",
+    "word_type": "Memorised words",
+    "chain": "Chain",
+    "mean_value": "Mean value",
+}
+SITES = {
+    "residual": "residual stream",
+    "attention": "attention output",
+    "mlp": "feed-forward output",
+    "neurons": "feed-forward neurons",
+}
+_MARKS = {
+    "*": f"Too small: under {ENOUGH_TEST_SENTENCES} test items.",
+    "†": "Collapsed: a probe failed to learn, so this is no finding.",
+}
 
 
 def metric_name(metric: str) -> str:
+    stem, _, when = metric.rpartition("_")
+    if stem and when in ("before", "after"):
+        return f"{metric_name(stem)} {when}"
     return _METRIC_NAMES.get(metric, metric.replace("_", " ").capitalize())
+
+
+def in_words(text: str) -> str:
+    """With the name of a baseline spelled out, if it begins with one."""
+    name, space, rest = text.partition(" ")
+    return _BASELINES.get(name, name) + space + rest
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}" if count == 1 else f"{count:,} {thing}s"
 
 
 def select(results: pd.DataFrame, **wanted: str) -> pd.DataFrame:
     """The rows with these cells, with their `series`."""
+    is_wanted = np.ones(len(results), bool)
     for column, cell in wanted.items():
-        results = results[results[column] == cell]
-    return with_series(results)
+        is_wanted &= (results[column] == cell).to_numpy(bool)
+    return with_series(results[is_wanted])
 
 
 def headline_scores(
@@ -44,12 +77,12 @@ def headline_scores(
 ) -> Iterator[tuple[Headline, pd.DataFrame]]:
     """Each headline that an analysis has rows for, with them. `metric` replaces its own."""
     headlines = (headline for source in SOURCES.values() for headline in source.headlines)
+    places = results.groupby(["suite", "analysis", "metric"], sort=False).indices
     for headline in dict.fromkeys(headlines):
         wanted = metric or headline.metric
-        rows = results[results.metric == wanted]
-        rows = rows[
-            (rows.suite == headline.suite) & (rows.analysis == (analysis or headline.analysis))
-        ]
+        if (key := (headline.suite, analysis or headline.analysis, wanted)) not in places:
+            continue
+        rows = results.iloc[places[key]]
         rows = rows[(rows.language != ALL) == headline.by_language]
         rows = rows[(rows.condition != "") == ("{condition}" in headline.name)]
         for condition, scores in rows.groupby("condition", sort=False):
@@ -58,14 +91,21 @@ def headline_scores(
 
 
 def with_series(scores: pd.DataFrame) -> pd.DataFrame:
-    """Adds `series`: the encoder, with its pooling and head if it has more than one, and site."""
-    names = scores.encoder.astype(str)
-    always = {"site": scores.site != "residual", "pooling": scores.pooling == MEANINGLESS_FIRST}
-    for column in ("site", "pooling", "head"):
-        varies = scores.groupby("encoder")[column].transform("nunique") > 1
-        is_shown = varies | always.get(column, False)
-        names = names.where(~is_shown, names + " " + scores[column].astype(str))
-    return scores.assign(series=names)
+    """Adds `series`: the encoder, with any site, pooling and head that could not be guessed."""
+    columns = [column for column in ("encoder", "site", "pooling", "head") if column in scores]
+    keys = list(zip(*(scores[column].tolist() for column in columns), strict=True))
+    names = dict.fromkeys(keys, "")
+    for key in names:
+        words = [in_words(key[0])]
+        for place, column in enumerate(columns[1:], 1):
+            cell = key[place]
+            varies = any(other[0] == key[0] and other[place] != cell for other in names)
+            if column == "site" and (varies or cell != "residual"):
+                words.append(SITES.get(cell, cell))
+            elif varies or cell == MEANINGLESS_FIRST:
+                words.append(cell)
+        names[key] = " ".join(filter(None, words))
+    return scores.assign(series=pd.Series([names[key] for key in keys], scores.index, str))
 
 
 def at_highest_layers(scores: pd.DataFrame) -> pd.DataFrame:
@@ -92,15 +132,18 @@ def best_layers(scores: pd.DataFrame, by: Sequence[str] = ("task", "language")) 
     Where some layer has no validation score, it is at its highest. `is_best` says which.
     """
     groups = ["series", *by]
-    layers = scores.groupby([*groups, "layer"], sort=False).validation
-    layers = layers.mean().where(layers.count() == layers.size()).reset_index()
-    layers["is_best"] = (
-        layers.validation.notna().groupby([layers[key] for key in groups]).transform("all")
-    )
+    judged = scores.assign(is_best=scores.validation.notna())
+    judged["is_best"] = judged.groupby(groups).is_best.transform("all")
+    layers = judged.groupby([*groups, "layer", "is_best"], as_index=False)[["validation"]].mean()
     layers["depth"] = pd.to_numeric(layers.layer, errors="coerce").fillna(-1)
-    layers["rank"] = layers.validation.where(layers.is_best, layers.depth)
-    chosen = layers.sort_values(["rank", "depth"]).drop_duplicates(groups, keep="last")
+    layers["merit"] = layers.validation.where(layers.is_best, layers.depth)
+    chosen = layers.sort_values(["merit", "depth"]).drop_duplicates(groups, keep="last")
     return scores.merge(chosen[[*groups, "layer", "is_best"]])
+
+
+def with_several_layers(scores: pd.DataFrame) -> list[str]:
+    counts = scores.groupby("series").layer.nunique()
+    return counts.index[counts > 1].tolist()
 
 
 def main_layers(headline: Headline, scores: pd.DataFrame) -> pd.DataFrame:
@@ -115,7 +158,9 @@ def pivot(
     scores: pd.DataFrame, index: str | list[str], columns: str = "series", values: str = "value"
 ) -> pd.DataFrame:
     """Seeds are averaged. Rows and columns come in the order in which they first occur."""
-    table = scores.pivot_table(index=index, columns=columns, values=values, sort=False)
+    keys = [index] if isinstance(index, str) else index
+    cells = scores.groupby([*keys, columns], sort=False)[values].mean().dropna()
+    table = cells.unstack().reindex(cells.index.droplevel(-1).unique())
     return table[[column for column in scores[columns].unique() if column in table]]
 
 
@@ -135,12 +180,6 @@ def in_layer_order(by_layer: pd.DataFrame) -> pd.DataFrame:
     return by_layer.loc[numbers.sort_values().index]
 
 
-def means_by_layer(scores: pd.DataFrame) -> pd.DataFrame:
-    """A table's cells: a line for each layer, and a column for each series."""
-    cells = pivot(means(scores, "layer", "series").reset_index(), "layer")
-    return with_index(in_layer_order(cells), "Layer")
-
-
 def shared_cells(scores: pd.DataFrame) -> pd.DataFrame:
     """The tasks and languages that every series has at every layer: only their means compare."""
     readouts = scores.groupby(["series", "layer"]).ngroup()
@@ -150,7 +189,7 @@ def shared_cells(scores: pd.DataFrame) -> pd.DataFrame:
 
 def means(scores: pd.DataFrame, *by: str) -> pd.Series:
     """Over seeds first, and then over tasks and languages."""
-    cells = scores.groupby([*by, "task", "language"], sort=False).value.mean()
+    cells = scores.groupby(list(dict.fromkeys([*by, "task", "language"])), sort=False).value.mean()
     return cells.groupby(level=list(by), sort=False).mean()
 
 
@@ -176,7 +215,7 @@ def curve(scores: pd.DataFrame, across: str) -> pd.DataFrame:
     places = cells[["value", "low", "high", "collapsed"]].mean().groupby(level=across, sort=False)
     line = places.mean()
     if scores.low.isna().any():
-        radius = places.value.sem() * scipy.stats.t.ppf(0.975, np.maximum(places.size() - 1, 1))
+        radius = places.value.sem() * scipy.special.stdtrit(np.maximum(places.size() - 1, 1), 0.975)
         radius = radius.where(places.size() >= _FEWEST_TASKS_FOR_AN_INTERVAL)
         line = line.assign(low=line.value - radius, high=line.value + radius)
     return line.assign(collapsed=line.collapsed > 0)
@@ -206,14 +245,14 @@ def layer_curves(
     """
     scores = scores[scores.layer.str.fullmatch(r"\d*")]
     layered = scores[scores.layer != ""]
-    if not (layered.groupby("series").layer.nunique() > 1).any():
+    if not with_several_layers(layered):
         return
     depths = layered.encoder.map({name: facts["depth"] for name, facts in runs.encoders.items()})
     places, across = layered.layer.astype(int), "Layer"
     if depths.nunique() > 1:
         places, across = places / depths.clip(lower=1), "Relative depth (layer ÷ top layer)"
     groups = list(scores.groupby(panel_by, sort=False))
-    if len(groups) > _MOST_PANELS:
+    if len(groups) > MOST_PANELS:
         groups = [("", scores)]
     panels = {}
     for title, group in groups:
@@ -224,10 +263,40 @@ def layer_curves(
             panels[heading] = Curves(curves, baseline_levels(own), across, up)
     if not panels:
         return
-    caption = f"{subject} by layer. A band is a 95% interval, and layer 0 is the embedding output."
+    caption = f"{subject} by layer. Layer 0 is the embedding output."
+    if any(line.low.notna().any() for own in panels.values() for line in own.lines.values()):
+        caption += " A band is a 95% interval."
     if len(layered) < len(scores):
         caption += " Grey lines are baselines that use no encoder."
     yield Figure(name, caption, CurvePanels(panels), is_main)
+
+
+def titled(scores: pd.DataFrame) -> pd.DataFrame:
+    """Adds `title`: the task, with its language if there are several."""
+    if scores.language.nunique() == 1:
+        return scores.assign(title=scores.task)
+    return scores.assign(title=scores.task + ", " + scores.language)
+
+
+def task_figures(
+    runs: Collection, name: str, subject: str, scores: pd.DataFrame, up: str, is_main: bool = False
+) -> Iterator[Figure]:
+    """Curves with a panel for each task, or where no series has two layers, dots."""
+    scores = titled(scores)
+    panel_by = "title" if cell_count(scores) <= MOST_PANELS else "task"
+    if curves := list(
+        layer_curves(runs, f"{name} by layer", subject, scores, up, panel_by=panel_by)
+    ):
+        yield curves[0]._replace(is_main=is_main)
+    elif (scores.layer != "").any():
+        series = {
+            str(label): own.groupby("title")[["value", "low", "high"]].mean()
+            for label, own in naming_layers(scores).groupby("series", sort=False)
+        }
+        bars = " A bar is a 95% interval." if scores.low.notna().any() else ""
+        chart = Dots(series, list(scores.title.unique()), up)
+        is_short = len(chart.rows) <= _MOST_LINES
+        yield Figure(f"{name} by task", f"{subject} by task.{bars}", chart, is_main and is_short)
 
 
 def mean_of(scores: pd.DataFrame) -> str:
@@ -259,18 +328,138 @@ def task_cells(runs: Collection, headline: Headline, scores: pd.DataFrame) -> pd
     return with_index(cells, "Task", "Language")
 
 
-def task_tables(runs: Collection, analysis: str, subject: str, metric: str = "") -> Iterator[Table]:
-    """The usual table of an analysis: a metric by task, at each encoder's highest layer."""
-    found = headline_scores(runs.results, analysis, metric)
-    # With another metric, the headlines of one suite all find the same rows.
-    distinct = {
-        (head.suite, head.metric, own.condition.iloc[0]): (head, own)
-        for head, own in reversed(list(found))
-    }
-    for headline, scores in reversed(distinct.values()):
-        name = metric_name(headline.metric.removesuffix("_before"))
-        yield Table(
-            f"{headline.name} {analysis} {headline.metric}",
-            f"{name} on {subject} ({headline.name})",
-            task_cells(runs, headline, highest_layers(scores)),
-        )
+def marks(scores: pd.DataFrame, *by: str) -> pd.Series:
+    """For each group, the signs of what makes any of its scores doubtful."""
+    is_small = (scores.n < ENOUGH_TEST_SENTENCES).fillna(False) & (scores.language != ALL)
+    doubts = pd.DataFrame(dict(zip(_MARKS, (is_small, scores.collapsed), strict=True)))
+    doubts = doubts.groupby([scores[key] for key in by], sort=False).any()
+    return pd.Series(
+        ["".join(doubts.columns[line]) for line in doubts.to_numpy(bool)], doubts.index
+    )
+
+
+def explained(signs: pd.Series) -> list[str]:
+    return [f"{sign} {text}" for sign, text in _MARKS.items() if sign in "".join(signs)]
+
+
+def answer_tables(
+    runs: Collection, headline: Headline, title: str, scores: pd.DataFrame
+) -> Iterator[Table]:
+    """The scores at the best layers: by task if they are few, and as a mean.
+
+    There is a column for each metric. The layer is chosen for the headline's.
+    """
+    lines = scores.loc[scores.layer != "", ["task", "language", "series"]].drop_duplicates()
+    is_short = 0 < len(lines) <= _MOST_LINES
+    if not is_short or cell_count(scores) > 1:
+        # A mean of unlike tasks, such as parts of speech and number, leads only where it must.
+        is_main = not (is_short and headline.by_language)
+        yield from _mean_table(runs, headline, title, scores, is_main)
+    if is_short:
+        yield _best_table(headline, title, scores)
+
+
+def _best_table(headline: Headline, title: str, scores: pd.DataFrame) -> Table:
+    key, layered = ["task", "language", "series", "layer"], scores[scores.layer != ""]
+    best = best_layers(layered[layered.metric == headline.metric])
+    shown = layered.merge(best[key].drop_duplicates())
+    cells = pivot(shown, key, "metric").rename(columns=metric_name)
+    if len(cells.columns) == 1 and best.low.notna().any():
+        cells[["Low", "High"]] = best.groupby(key)[["low", "high"]].mean()
+    signs = marks(shown, *key).reindex(cells.index).reset_index(drop=True)
+    cells = cells.reset_index()
+    if len(baselines := scores[(scores.layer == "") & (scores.metric == headline.metric)]):
+        cells = cells.join(pivot(baselines, ["task", "language"]), on=["task", "language"])
+    # What all lines share goes in the title, to keep the table narrow.
+    shared = {column: cells[column].iloc[0] for column in key[:3] if cells[column].nunique() == 1}
+    about = ", ".join(cell for cell in shared.values() if cell not in (ALL, "und"))
+    headings = dict(zip(key, ("Task", "Language", "Encoder", "Layer"), strict=True))
+    notes = [_choice_of_layer(layered, best), in_words(headline.note), *explained(signs)]
+    if "Low" in cells:
+        notes.insert(1, "Low and High bound a 95% interval.")
+    return Table(
+        f"{headline.name} best layers",
+        f"{title}: {about}" if about else title,
+        cells.drop(columns=list(shared)).rename(columns=headings),
+        " ".join(filter(None, notes)),
+        is_main=True,
+        marks=signs.to_frame(metric_name(headline.metric)),
+    )
+
+
+def _choice_of_layer(layered: pd.DataFrame, best: pd.DataFrame) -> str:
+    had_choice = best.series.isin(with_several_layers(layered))
+    highest = best.series[had_choice & ~best.is_best].unique()
+    if (had_choice & best.is_best).any():
+        but = f", but for {', '.join(highest)} it may be the highest" if len(highest) else ""
+        return f"The layer is the one that did best on validation data{but}."
+    return (
+        "With no validation scores to choose by, the layer is the highest." if len(highest) else ""
+    )
+
+
+def _mean_table(
+    runs: Collection, headline: Headline, title: str, scores: pd.DataFrame, is_main: bool
+) -> Iterator[Table]:
+    """The main layers stand beside the best, because papers give those."""
+    own = scores[scores.metric == headline.metric]
+    choices = shared_cells(own[own.layer != ""])
+    best = best_layers(choices, by=())
+    best = best[best.is_best & best.series.isin(with_several_layers(choices))]
+    best = naming_layers(scores.merge(best[["series", "layer"]].drop_duplicates()))
+    main = main_layers(headline, scores)
+    both = [best.assign(series=best.series + " (best)"), main[~main.series.isin(best.series)]]
+    if not len(shared := shared_cells(pd.concat(both, ignore_index=True))):
+        return
+    cells = pivot(means(shared, "series", "metric").reset_index(), "series", "metric")
+    notes = [
+        "The best layer was chosen on validation data." if len(best) else "",
+        in_words(headline.note),
+    ]
+    theirs = shared[shared.metric == headline.metric]
+    theirs = theirs.assign(value=published(runs, theirs))
+    if (complete := theirs.value.notna().groupby(theirs.series).transform("all")).any():
+        cells["published"] = means(theirs[complete], "series")
+        notes.append("Published: Choenni & Shutova 2022, on 10,000 Tatoeba sentences a language.")
+    if left_out := cell_count(scores) - cell_count(shared):
+        notes.append(f"It leaves out {counted(left_out, 'task')} that some encoder lacks.")
+    signs = marks(shared, "series").reindex(cells.index).reset_index(drop=True)
+    yield Table(
+        f"{headline.name} summary",
+        f"{title}: {mean_of(shared) or shared.task.iloc[0]}",
+        with_index(cells.rename(columns=metric_name), "Encoder or baseline"),
+        " ".join(filter(None, [*notes, *explained(signs)])),
+        is_main=is_main,
+        marks=signs.to_frame(metric_name(headline.metric)),
+    )
+
+
+def analysis_scores(
+    runs: Collection, analysis: str, metric: str
+) -> Iterator[tuple[Headline, pd.DataFrame]]:
+    """`headline_scores`, named for the analysis, and once for headlines that find the same rows."""
+    seen = set()
+    for headline, scores in headline_scores(runs.results, analysis, metric):
+        if (key := (headline.suite, headline.metric, scores.condition.iloc[0])) not in seen:
+            seen.add(key)
+            yield headline._replace(name=f"{headline.name} {analysis}", note=""), scores
+
+
+def task_tables(
+    runs: Collection, analysis: str, subject: str, metric: str = "", is_main: bool = False
+) -> Iterator[Table]:
+    """A metric by task at each encoder's highest layer, and if `is_main`, at its best too."""
+    for headline, scores in analysis_scores(runs, analysis, metric):
+        title = f"{metric_name(headline.metric.removesuffix('_before'))} on {subject}"
+        if is_main:
+            yield from answer_tables(runs, headline, title, scores)
+        cells = task_cells(runs, headline, highest_layers(scores))
+        yield Table(f"{headline.name} {headline.metric}", f"{title}, by task", cells)
+
+
+def task_views(runs: Collection, analysis: str, subject: str, metric: str = "") -> Iterator[View]:
+    """The main figure and tables of an analysis that gives each task one score."""
+    for headline, scores in analysis_scores(runs, analysis, metric):
+        up = metric_name(headline.metric)
+        yield from task_figures(runs, headline.name, f"{up} on {subject},", scores, up, True)
+    yield from task_tables(runs, analysis, subject, metric, is_main=True)

@@ -11,8 +11,6 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 
 SEQUENTIAL, DIVERGING = "viridis", "PuOr"
-# Beside the score of a probe that failed to learn.
-COLLAPSED_MARK = "†"
 
 
 class Curves(NamedTuple):
@@ -104,6 +102,13 @@ class Points(NamedTuple):
 Chart = Curves | CurvePanels | Heatmaps | Dots | Ranked | Map | Points
 
 
+class Rendered(NamedTuple):
+    """A chart, in as many parts as it needs. Each part has its files, by their suffix."""
+
+    parts: list[dict[str, bytes]]
+    lacks_font: bool
+
+
 class Figure(NamedTuple):
     name: str
     caption: str
@@ -119,6 +124,8 @@ class Table(NamedTuple):
     # Its section of the report.
     section: Literal["result", "verdicts", "tables"] = "tables"
     is_main: bool = False
+    # Signs to write before some columns' numbers, which the note explains.
+    marks: pd.DataFrame | None = None
 
     @property
     def header(self) -> list[str]:

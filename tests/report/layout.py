@@ -22,9 +22,9 @@ def drawn_texts(figure):
     return [(text.get_text(), box) for text, box in found.items()]
 
 
-def faults(figure):
+def faults(figure, drawn=None):
     """Texts that are cut off or overlap, by more than a pixel of rounding."""
-    texts = [(text, box.padded(-1).extents.tolist()) for text, box in drawn_texts(figure)]
+    texts = [(text, box.padded(-1).extents.tolist()) for text, box in drawn or drawn_texts(figure)]
     width, height = figure.bbox.size
     found = [
         f"cut off: {text!r}"

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from jaxprobe.report import style
 from jaxprobe.report.charts import draw
 from jaxprobe.report.heatmaps import short_number
-from jaxprobe.results.views import Curves, Dots, Heatmaps, Panel, Scale
+from jaxprobe.results.views import DIVERGING, CurvePanels, Curves, Dots, Heatmaps, Panel, Scale
 from tests.report.layout import drawn_texts, faults
 
 ENCODERS = [
@@ -44,9 +44,15 @@ def test_nothing_overlaps_or_is_lost(encoders, features):
     lines = {name: series[name].reset_index(drop=True) for name in names}
     for chart, wanted in (
         (Heatmaps([Panel("", table)], Scale("Score")), names + tasks),
-        (Heatmaps([Panel(names[0], table.T)], Scale("Score", None), "Task"), names + tasks),
+        (
+            Heatmaps(
+                [Panel(names[0], table.T)], Scale("Score", is_shared=False), "Task", "Encoder"
+            ),
+            names + tasks,
+        ),
         (Dots(series, tasks, "Score"), names + tasks),
         (Curves(lines, {"majority": 0.5}, "Layer", "Score"), names),
+        (CurvePanels(dict.fromkeys(names, Curves(lines, {}, "Layer", "Score"))), names),
     ):
         shown = set()
         for figure in draw(chart):
@@ -60,3 +66,14 @@ def test_nothing_overlaps_or_is_lost(encoders, features):
 def test_short_numbers():
     values = [0.994, 0.9951, 1, 0, -0.001, -0.45, 1.25]
     assert list(map(short_number, values)) == [".99", "1.0", "1.0", ".00", ".00", "−.45", "1.25"]
+
+
+@pytest.mark.parametrize(
+    ("scale", "limits"),
+    [(Scale("Score"), (0.6, 0.9)), (Scale("Score", colours=DIVERGING, centre=0.5), (0.1, 0.9))],
+)
+def test_colours_are_fitted_to_all_the_panels(scale, limits):
+    panels = [Panel("", pd.DataFrame([values])) for values in ([0.6, 0.7], [0.8, 0.9])]
+    (figure,) = draw(Heatmaps(panels, scale))
+    for axes in figure.axes[:2]:
+        assert axes.collections[0].get_clim() == pytest.approx(limits)

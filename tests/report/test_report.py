@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import zlib
+from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,17 +14,19 @@ import pytest
 
 import jaxprobe
 from jaxprobe.analyses.general.probe import training_runs
-from jaxprobe.analyses.registry import offered
+from jaxprobe.analyses.registry import ANALYSES, offered
 from jaxprobe.data import SAMPLE_FOLDER
-from jaxprobe.report import charts, methods, writing
+from jaxprobe.report import charts, methods, workers, writing
 from jaxprobe.report.exports import as_latex
 from jaxprobe.report.style import house_style
 from jaxprobe.results.collection import Choice, collect
 from jaxprobe.results.tables import guarded, unguarded
 from jaxprobe.results.views import Figure, Heatmaps, Panel, Scale, Table
+from jaxprobe.tasks.sources.registry import SOURCES
 from tests.report.layout import drawn_texts, faults
 from tests.runs import toy_tasks, toy_world
 from tests.support import ROOT, SHARED, command, needs_shared
+from tests.tasks.building.treebanks import toy_treebank, write_treebank
 
 MARKUP, FORMULA = "<b>&_%$x$", "=1+1"
 
@@ -88,7 +91,7 @@ def everything(tmp_path_factory):
 
 
 def view_named(name, runs, kind=Table):
-    (view,) = [view for view in writing.views(runs) if view.name == name and isinstance(view, kind)]
+    (view,) = [view for view in writing.views(runs) if isinstance(view, kind) and view.name == name]
     return view
 
 
@@ -98,7 +101,60 @@ def paired_run(out, encoders, **overrides):
     return out
 
 
-def test_every_figure_is_drawn_and_tidy(everything):
+@pytest.fixture(scope="module")
+def own_questions(tmp_path_factory, tiny_bert):
+    """Folders with the analyses of tables, treebanks and parallel text."""
+    folder = tmp_path_factory.mktemp("own")
+    shared = {"cache_dir": folder / "cache", "report": False, "layers": [0, 1], "heads": ["ridge"]}
+    jaxprobe.run(
+        "syntax",
+        encoders=[f"tiny={tiny_bert}"],
+        task_data=write_treebank(folder / "en_toy-ud-train.conllu", toy_treebank(60)),
+        tasks=["UPOS", "Number", "Tree"],
+        analyses=["probe", "selectivity", "erase"],
+        erase="UPOS",
+        tree={"max_epochs": 1},
+        out=folder / "words",
+        **shared,
+    )
+    shared |= {"encoders": {"a": toy_encoder(0), "b": toy_encoder(1)}, "char_ngrams": False}
+    tasks = {"task_data": toy_tasks.write(folder / "tasks"), "tasks": ["Tense"]}
+    jaxprobe.run(
+        analyses=["probe", "transfer", "compare"], out=folder / "transfer", **tasks, **shared
+    )
+    corpus = {"corpus": SAMPLE_FOLDER, "languages": ["da", "sv"], "target_language": "de"}
+    jaxprobe.run("alignment", out=folder / "retrieval", **corpus, **shared)
+    paired_run(
+        folder / "swap",
+        {"a": toy_encoder(0)},
+        analyses=["partner_swap"],
+        cache_dir=folder / "cache",
+    )
+    return [folder / name for name in ("words", "transfer", "retrieval", "swap")]
+
+
+def test_every_analysis_has_figures_and_all_are_tidy(everything, own_questions):
+    drawn, texts = defaultdict(set), set()
+    with house_style():
+        for runs in (collect([folder]) for folder in (everything, *own_questions)):
+            for name, analysis in ANALYSES.items():
+                for view in (view for view in analysis.show(runs) if isinstance(view, Figure)):
+                    if isinstance(view.chart, Heatmaps):
+                        assert view.chart.across and view.chart.down, view.name
+                    for figure in charts.draw(view.chart):
+                        found = drawn_texts(figure)
+                        assert faults(figure, found) == [], view.name
+                        texts |= {text for text, _ in found}
+                        drawn[name].add(view.name)
+    # `probe` shows the headlines of every source, whichever analysis scored them.
+    assert {"word by layer", "trees by layer", "retrieval into de by layer"} <= drawn["probe"]
+    headlined = {own.analysis for source in SOURCES.values() for own in source.headlines}
+    assert [name for name in ANALYSES if not drawn[name] and name not in headlined] == []
+    assert {MARKUP, FORMULA, "*order", "Chance"} <= texts
+    assert [text for text in texts if "char_ngrams" in text or "nearest_relative" in text] == []
+
+
+def test_the_papers_figures_are_written(everything):
     stems = {path.stem for path in everything.glob("figures/*.pdf")}
     assert stems == {path.stem for path in everything.glob("figures/*.png")}
     for kind in [
@@ -118,16 +174,22 @@ def test_every_figure_is_drawn_and_tidy(everything):
         "sentence-5",
         "sentence-6",
         "family-held-out-controls",
-        "family-held-out-task-by-layer",
+        "family-held-out-by-layer",
     ]:
         assert any(stem.startswith(kind) for stem in stems), kind
-    texts = set()
-    with house_style():
-        for view in writing.views(collect([everything])):
-            for figure in charts.draw(view.chart) if isinstance(view, Figure) else ():
-                assert faults(figure) == [], view.name
-                texts |= {text for text, _ in drawn_texts(figure)}
-    assert {MARKUP, FORMULA, "*order"} <= texts
+
+
+def test_workers_draw_the_same_files_and_show_their_errors(monkeypatch):
+    values = pd.DataFrame(np.eye(3))
+    wanted = [Heatmaps([Panel(title, values)], Scale("Score")) for title in "ab"]
+    monkeypatch.setattr(workers, "_worker_count", lambda: 0)
+    here = workers.render_all(wanted, 4)
+    monkeypatch.setattr(workers, "_worker_count", lambda: 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(charts, "draw", None)  # so that only the worker can
+        assert workers.render_all(wanted, 4) == here
+    with pytest.raises(KeyError, match="no such colours"):
+        workers.render_all([wanted[0]._replace(scale=Scale("Score", colours="no such colours"))], 4)
 
 
 @needs("pdftotext")
@@ -194,6 +256,7 @@ def test_the_latex_tables_compile_and_show_text_literally(everything, tmp_path):
     # LaTeX draws an underscore as a rule, which is no text.
     for literal in ("<b>&", "%$x$", FORMULA, "[a]", "*b", r"\input{x}", "a--b", "U+4E2D"):
         assert literal in text
+    assert "Macro-F1" in (everything / "tables" / "typology-summary.tex").read_text("utf-8")
 
 
 def test_exports_hold_no_formulas(everything):
@@ -234,8 +297,8 @@ def test_a_report_of_some_encoders_and_tasks_at_another_width(tmp_path, capsys):
         [0, 0.5, 1],
     ]
     text = methods.paragraph(runs, *runs.setups[0])
-    assert "The vectors of deep, at layers 0 to 4, came from a Python function" in text
-    assert "hidden" not in text and "pooling over" not in text
+    assert "The vectors of deep at layers 0 to 4 came from a Python function" in text
+    assert "hidden" not in text and "vector was" not in text
     with house_style(6):
         (figure,) = charts.draw(view_named("typology by layer", runs, Figure).chart)
         assert (figure.get_figwidth(), faults(figure)) == (6, [])
@@ -272,7 +335,7 @@ def test_published_figures_stand_beside_the_same_readout_only(tmp_path):
     theirs = pd.read_csv(SHARED / "published" / "top_layer_macro_f1.csv", index_col=0)[:2]
     assert cells.filter(like="published").to_dict() == {
         "bert mlp, layer 12, published": theirs.mbert.to_dict(),
-        "majority, published": theirs.baseline.to_dict(),
+        "Majority class, published": theirs.baseline.to_dict(),
     }
     assert cells.Feature["37A"] == "Definite Articles"
 
@@ -284,8 +347,8 @@ def test_means_leave_out_tasks_that_an_encoder_lacks(tmp_path):
     summary = view_named("typology summary", runs)
     means = dict(summary.rows)
     own = runs.results.query("encoder == 'a' and task == '81A' and metric == 'macro_f1'").value
-    assert (means["a, layer 2"], means["majority"]) == pytest.approx((own.item(), 6 / 13))
-    assert "1 tasks that some encoder lacks" in summary.note
+    assert (means["a, layer 2"], means["Majority class"]) == pytest.approx((own.item(), 6 / 13))
+    assert "1 task that some encoder lacks" in summary.note
     assert runs.differences == []
 
 
@@ -306,7 +369,7 @@ def test_comparing_checkpoints_and_runs_whose_data_differ(tmp_path, monkeypatch,
     assert warning in capsys.readouterr().err
     page = (tmp_path / "comparison" / "report.html").read_text("utf-8")
     assert warning in page
-    assert "majority (other)" in page
+    assert "Majority class (other)" in page
     assert own.exists()
     assert not own.with_name("typology-by-step.pdf").exists()
     assert command("report", "step500", "other", "--out=other") == 1
@@ -347,8 +410,10 @@ def test_a_folder_that_is_no_run(everything, record, tmp_path, capsys):
     assert not (tmp_path / "report.html").exists()
 
 
-def test_a_failing_figure_does_not_fail_the_run(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(writing, "views", lambda runs: 1 / 0)
-    out = paired_run(tmp_path / "run", {"a": toy_encoder(0)}, report=True)
-    assert "the report failed: division by zero" in capsys.readouterr().err
-    assert len(jaxprobe.read_results(out))
+def test_a_failing_figure_is_an_error_that_loses_no_results(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(workers, "_worker_count", lambda: 0)
+    monkeypatch.setattr(charts, "draw", lambda chart: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        paired_run(tmp_path / "run", {"a": toy_encoder(0)}, report=True)
+    assert "The results are saved" in capsys.readouterr().err
+    assert len(jaxprobe.read_results(tmp_path / "run"))

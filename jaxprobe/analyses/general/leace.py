@@ -32,6 +32,7 @@ from jaxprobe.results.views import (
     View,
 )
 from jaxprobe.tasks.labelled import LabelledTask
+from jaxprobe.tasks.sources.base import Headline
 from jaxprobe.tasks.task import Split
 
 
@@ -78,7 +79,9 @@ def plan_erase(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
         tested = ({task.items.sentences[row].text for row in fold.test.rows} for fold in task.folds)
         by_fold = [erased((~texts.isin(own)).to_numpy().tobytes()) for own in tested]
         for trial in study.trials("erase", task):
-            readout = Readout.parse(trial.key.layer, trial.key.pooling)
+            readout = Readout.parse(trial.key.layer, trial.key.pooling)._replace(
+                site=trial.key.site
+            )
             jobs = [
                 dataclasses.replace(job, vectors=(own.vectors_of(task)[readout],))
                 for job, own in zip(trial.jobs, by_fold, strict=True)
@@ -123,39 +126,51 @@ def _score_before(trial: Trial[Any], outcomes: Sequence[Outcome]) -> Iterator[Ro
     yield row._replace(metric=f"{row.metric}_before", low=None, high=None)
 
 
-def _show(analysis: str, subject: str, runs: Collection) -> Iterator[View]:
-    yield from arrange.task_tables(runs, analysis, f"vectors after {subject}")
-    rows = runs.results[runs.results.analysis == analysis]
-    for headline, after in arrange.headline_scores(rows, analysis):
-        before = rows[rows.metric == f"{headline.metric}_before"].merge(
-            after[["suite", "condition"]].drop_duplicates()
-        )
-        before = arrange.with_series(before)
-        both = pd.concat(
-            [
-                before.assign(series=before.series + ", before"),
-                after.assign(series=after.series + ", after"),
-            ]
-        )
-        name = arrange.metric_name(headline.metric)
-        yield from arrange.layer_curves(
-            runs,
-            f"{headline.name} {analysis} by layer",
-            f"{name} before and after {subject},",
-            both,
-            name,
-        )
+def _show(analysis: str, runs: Collection) -> Iterator[View]:
+    found = runs.results.metric[runs.results.analysis == analysis].unique()
+    for metric in ("accuracy", "balanced_accuracy", "r2", "uuas"):
+        if f"{metric}_before" in found:
+            for headline, after in arrange.analysis_scores(runs, analysis, metric):
+                yield from _before_and_after(analysis, runs, headline, after)
+    yield from arrange.task_tables(runs, analysis, "erased vectors")
+
+
+def _before_and_after(
+    analysis: str, runs: Collection, headline: Headline, after: pd.DataFrame
+) -> Iterator[View]:
+    metric, up = headline.metric, arrange.metric_name(headline.metric)
+    subject = f"{up} before and after erasing {_erased(analysis, runs)}"
+    tasks = after[["suite", "task", "language", "condition"]].drop_duplicates()
+    before = arrange.select(runs.results, analysis=analysis, metric=f"{metric}_before").merge(tasks)
+    lines = [
+        before.assign(series=before.series + ", before"),
+        after.assign(series=after.series + ", after"),
+        arrange.select(runs.results, analysis="probe", metric=metric, layer="").merge(tasks),
+    ]
+    scores = pd.concat(lines, ignore_index=True)
+    yield from arrange.task_figures(runs, headline.name, f"{subject},", scores, up, is_main=True)
+    # The table is of the layer that held most before erasing.
+    scores = pd.concat([before, after.assign(metric=f"{metric}_after")], ignore_index=True)
+    headline = headline._replace(metric=f"{metric}_before")
+    yield from arrange.answer_tables(runs, headline, subject, scores)
+
+
+def _erased(analysis: str, runs: Collection) -> str:
+    if analysis == "leace":
+        return "the task's own labels"
+    setups = (setup for _, setup in runs.setups if setup.source.task_type is LabelledTask)
+    return " or ".join(dict.fromkeys(Keys.of(setup.config).erase for setup in setups))
 
 
 LEACE = Analysis(
     plan=plan_leace,
-    show=functools.partial(_show, "leace", "LEACE"),
+    show=functools.partial(_show, "leace"),
     method="Labels were erased with LEACE (Belrose et al. 2023).",
     objectives=("classes", "numbers"),
 )
 ERASE = Analysis(
     plan=plan_erase,
-    show=functools.partial(_show, "erase", "erasing another concept"),
+    show=functools.partial(_show, "erase"),
     method=lambda config: f"We erased {Keys.of(config).erase} with LEACE (Belrose et al. 2023).",
     takes=LabelledTask,
     # The eraser is fitted on the tasks and languages of the run.

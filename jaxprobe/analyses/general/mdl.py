@@ -91,6 +91,6 @@ def _score(classes: int, trial: Trial[Any], outcomes: Sequence[Outcome]) -> Iter
 ANALYSIS = Analysis(
     plan=plan,
     objectives=("classes",),
-    show=lambda runs: arrange.task_tables(runs, "mdl", "the online code", "compression"),
+    show=lambda runs: arrange.task_views(runs, "mdl", "the online code", "compression"),
     method="Description lengths are online codes (Voita & Titov 2020).",
 )

@@ -37,5 +37,5 @@ def _dealt(job: Job) -> Job:
 
 
 ANALYSIS = Analysis(
-    plan=plan, show=lambda runs: arrange.task_tables(runs, "shuffled", "shuffled vectors")
+    plan=plan, show=lambda runs: arrange.task_views(runs, "shuffled", "shuffled vectors")
 )

@@ -113,7 +113,11 @@ def _show_self(runs: Collection) -> Iterator[View]:
         subject = f"vectors {when} self-neutralising"
         yield from arrange.task_tables(runs, "self_neutralise", subject, metric)
     own_centroid = arrange.select(runs.results, analysis="self_neutralise", language="all")
-    for series, scores in arrange.highest_layers(own_centroid).groupby("series", sort=False):
+    if not len(top := arrange.highest_layers(own_centroid)):
+        return
+    title = "Accuracy before and after self-neutralising"
+    yield _means("self", title, top, {"accuracy_before": "Before", "accuracy": "After"})
+    for series, scores in top.groupby("series", sort=False):
         table = arrange.by_task(scores, "metric")
         spreads = {
             when: _mean_and_deviation(table[metric], table[f"{metric}_sd"])
@@ -124,11 +128,14 @@ def _show_self(runs: Collection) -> Iterator[View]:
             f"Accuracy of {series} before and after each test language's own centroid is "
             "subtracted: the mean and population deviation over languages.",
             Dots(spreads, list(table.index), "Accuracy"),
+            is_main=True,
         )
 
 
 def _show_cross(runs: Collection) -> Iterator[View]:
     changes = arrange.select(runs.results, analysis="cross_neutralise", language="all")
+    if not len(changes):
+        return
     for series, scores in arrange.highest_layers(changes).groupby("series", sort=False):
         yield _at_one_layer(str(series), scores)
     strong = _without_weak_centroids(changes)
@@ -147,6 +154,19 @@ def _show_cross(runs: Collection) -> Iterator[View]:
                 Curves(lines, {"No change": 0}, "Layer", _CHANGE),
             )
     yield from _tables(runs, changes)
+
+
+def _means(kind: str, title: str, scores: pd.DataFrame, headings: dict[str, str]) -> Table:
+    scores = scores[scores.metric.isin(headings)]
+    cells = arrange.pivot(
+        arrange.means(scores, "series", "metric").reset_index(), "series", "metric"
+    )
+    return Table(
+        f"typology {kind} neutralising summary",
+        f"{title}: {arrange.mean_of(scores) or scores.task.iloc[0]}",
+        arrange.with_index(cells.rename(columns=headings), "Encoder"),
+        is_main=True,
+    )
 
 
 def _mean_and_deviation(mean: pd.Series, deviation: pd.Series) -> pd.DataFrame:
@@ -169,12 +189,15 @@ def _at_one_layer(series: str, scores: pd.DataFrame) -> Figure:
         f"The mean change in other languages' accuracy when one language's centroid is subtracted "
         f"from all ({series}). Grey: that language scored under {SOLVED:.0%} beforehand. Blank: "
         "there is no such language.",
-        Heatmaps(panels, Scale(_CHANGE, (-1, 1), DIVERGING), "Language subtracted"),
+        Heatmaps(panels, Scale(_CHANGE, colours=DIVERGING), "Language subtracted", "Task"),
+        is_main=True,
     )
 
 
 def _tables(runs: Collection, changes: pd.DataFrame) -> Iterator[Table]:
     top = arrange.highest_layers(_without_weak_centroids(arrange.at_highest_layers(changes)))
+    if len(top):
+        yield _means("cross", "Change in accuracy under cross-neutralising", top, _CHANGES)
     for series, own in top[top.metric.isin(_CHANGES)].groupby("series", sort=False):
         own = own.assign(series=own.metric.map(_CHANGES))
         theirs = own.assign(series=own.series + ", published", value=published(runs, own))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxprobe.analyses.base import Analysis
-from jaxprobe.data.task_files.examples import ENOUGH_TEST_SENTENCES
+from jaxprobe.data.task_files.examples import ENOUGH_TEST_SENTENCES, TASK_FILES
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
 from jaxprobe.results.published import beside_published
@@ -21,12 +21,14 @@ _LONGEST_WRITTEN_LABEL = 12
 
 def _show_typology(runs: Collection) -> Iterator[View]:
     probes = arrange.select(runs.results, suite="typology", analysis="probe", condition="")
+    if not len(probes):
+        return
     if len(top := arrange.highest_layers(probes[probes.metric == "macro_f1"])):
         panel = arrange.panel("", arrange.by_task(beside_published(runs, top)), top)
         yield Figure(
             "typology task by encoder",
             "Macro-F1 by task, at each encoder's highest probed layer, beside the baselines.",
-            Heatmaps([panel], Scale("Macro-F1")),
+            Heatmaps([panel], Scale("Macro-F1"), "Encoder or baseline", "Task"),
         )
         yield from _labels(runs)
     by_language = probes[(probes.metric == "accuracy") & (probes.language != ALL)]
@@ -36,7 +38,7 @@ def _show_typology(runs: Collection) -> Iterator[View]:
             yield Figure(
                 f"typology language by task {series}",
                 f"Accuracy of {series} on each test language. A task leaves out the blank ones.",
-                Heatmaps([panel], Scale("Accuracy"), "Test language"),
+                Heatmaps([panel], Scale("Accuracy"), "Test language", "Task"),
             )
 
 
@@ -57,7 +59,7 @@ def _labels(runs: Collection) -> Iterator[View]:
         texts = ranks.map(lambda rank: f"{rank + 1:.0f}")
         caption += " Values are numbered here; the table of labels spells them out."
     yield Figure(
-        "typology labels", caption, Heatmaps([Panel("", ranks, texts)], Scale(), "Language")
+        "typology labels", caption, Heatmaps([Panel("", ranks, texts)], Scale(), "Language", "Task")
     )
 
 
@@ -75,7 +77,8 @@ _PAPERS_RATIO = ("mbert", "xlm")
 def _show_sentence(runs: Collection) -> Iterator[Figure]:
     if (everything := dict(arrange.headline_scores(runs.results)).get(SENTENCE_HEADLINE)) is None:
         return
-    if arrange.cell_count(everything[everything.layer != ""]) < 2:
+    probed = everything[everything.layer != ""]
+    if arrange.cell_count(probed) < 2 or not probed.task.isin(TASK_FILES).any():
         return
     everything = everything.sort_values("language", kind="stable")
     scores = arrange.main_layers(SENTENCE_HEADLINE, everything)
@@ -114,6 +117,7 @@ def _figures(runs: Collection, scores: pd.DataFrame, detailed: pd.DataFrame) -> 
             ],
             Scale("Accuracy", is_shared=False),
             "Language",
+            "Encoder",
         ),
     )
     encoders = scores[scores.layer != ""]
@@ -131,6 +135,7 @@ def _figures(runs: Collection, scores: pd.DataFrame, detailed: pd.DataFrame) -> 
             ],
             _ACCURACY,
             "Language",
+            "Task",
         ),
     )
     # One series for each trained encoder, so that none counts twice.
@@ -147,7 +152,9 @@ def _figures(runs: Collection, scores: pd.DataFrame, detailed: pd.DataFrame) -> 
     yield Figure(
         "sentence 4 encoder by task",
         "Accuracy by encoder and task, as a mean over the languages that have the task.",
-        Heatmaps([arrange.panel("", arrange.by_task(shared).T, shared)], _ACCURACY),
+        Heatmaps(
+            [arrange.panel("", arrange.by_task(shared).T, shared)], _ACCURACY, "Task", "Encoder"
+        ),
     )
     in_all = shared.groupby("task").language.transform("nunique") == shared.language.nunique()
     over = ", ".join(task for task in tasks if task in set(shared.task[in_all]))
@@ -155,25 +162,31 @@ def _figures(runs: Collection, scores: pd.DataFrame, detailed: pd.DataFrame) -> 
         "sentence 5 encoder by language",
         "Accuracy by encoder and language, as a mean over "
         + (f"the tasks that every language has: {over}." if over else "each language's own tasks."),
-        Heatmaps([Panel("", by_series(shared[in_all] if over else shared))], _ACCURACY, "Language"),
+        Heatmaps(
+            [Panel("", by_series(shared[in_all] if over else shared))],
+            _ACCURACY,
+            "Language",
+            "Encoder",
+        ),
     )
     if tables := [by_encoder[series] for series in trained.values()]:
         yield Figure(
             "sentence 6 mean of encoders",
             f"Accuracy by language and task, as the mean of: {'; '.join(trained.values())}.",
-            Heatmaps([Panel("", sum(tables[1:], tables[0]) / len(tables))], _ACCURACY, "Language"),
+            Heatmaps(
+                [Panel("", sum(tables[1:], tables[0]) / len(tables))], _ACCURACY, "Language", "Task"
+            ),
         )
 
 
 def _ratio(first: str, second: str, by_encoder: dict[str, pd.DataFrame]) -> Figure:
     ratio = by_encoder[first] / by_encoder[second].replace(0, np.nan)
-    reach = min(max((ratio - 1).abs().fillna(0).to_numpy().max(), 0.05), 1)
-    scale = Scale("Ratio of accuracies", (1 - reach, 1 + reach), DIVERGING)
+    scale = Scale("Ratio of accuracies", colours=DIVERGING, centre=1)
     return Figure(
         "sentence 3 ratio",
         f"The accuracy of {first} divided by that of {second}. Tasks run from surface through "
         "syntax to semantics.",
-        Heatmaps([Panel(f"{first} ÷ {second}", ratio)], scale, "Language"),
+        Heatmaps([Panel(f"{first} ÷ {second}", ratio)], scale, "Language", "Task"),
     )
 
 

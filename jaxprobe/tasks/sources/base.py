@@ -117,7 +117,11 @@ def short_name(path: str | None) -> str:
     """Of a corpus or task data, for a reader of the report."""
     if path == SAMPLE_CORPUS:
         return "the bundled sample"
-    return "/".join(PurePath(path).parts[-2:]).lstrip("/") if path else "Tatoeba"
+    if not path or "://" in path:
+        return path or "Tatoeba"
+    # Near the root, the folder may be a person's name.
+    parts = PurePath(path).parts
+    return parts[-1] if PurePath(path).is_absolute() and len(parts) <= 4 else "/".join(parts[-2:])
 
 
 def size_range(sizes: Sequence[int]) -> str:
