@@ -6,7 +6,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from jaxprobe.data.task_files.examples import same_text
+from jaxprobe.data.sameness import same_text
 from jaxprobe.data.treebanks.conllu import Tree
 from jaxprobe.errors import JaxprobeError, first_line
 from jaxprobe.system.hashing import text_digest

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import scipy
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
@@ -153,7 +152,10 @@ def _spanning_trees(
 
 
 def _rank_correlations(first: Distances, second: Distances) -> Float[np.ndarray, "sentence word"]:
-    ranks = [scipy.stats.rankdata(distances, axis=-1) for distances in (first, second)]
+    import pandas as pd  # scipy's ranking takes a second to import
+
+    rows = (pd.DataFrame(own.reshape(-1, own.shape[-1])) for own in (first, second))
+    ranks = [own.rank(axis=1).to_numpy().reshape(first.shape) for own in rows]
     ours, theirs = (rank - rank.mean(-1, keepdims=True) for rank in ranks)
     scale = np.sqrt(np.vecdot(ours, ours) * np.vecdot(theirs, theirs))
     return np.vecdot(ours, theirs) / np.where(scale > 0, scale, 1)

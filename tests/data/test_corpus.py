@@ -56,6 +56,20 @@ def test_pair_files_link_through_other_languages(tmp_path):
     assert corpus.skipped == {"empty": 1, "repeated": 1}
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        '"Ja."\tSäg "ja".\nNej.\tNä.\n',
+        '"Ja."\tSäg "ja".\t\nNej.\tNä.\t\t\n',
+        '"""Ja."""\t"Säg ""ja""."\nNej.\tNä.\n',
+        '"""Ja."""\t"Säg ""ja""."\n"Nej."\t"Nä."\n',
+    ],
+)
+def test_a_pair_file_may_have_been_through_a_spreadsheet(tmp_path, saved):
+    corpus = read_corpus(write(tmp_path, {"dan-swe.tsv": saved}), None)
+    assert corpus.parallel("da", "sv") == (['"Ja."', "Nej."], ['Säg "ja".', "Nä."])
+
+
 @pytest.mark.parametrize("target", [".", "sentences.csv"])
 def test_tatoeba_export(tmp_path, target):
     sentences = (

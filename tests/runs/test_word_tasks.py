@@ -138,7 +138,10 @@ def test_tags_relations_and_trees_from_a_treebank(treebank, tiny_bert, tmp_path)
     assert (real, selectivity) == (scores["UPOS", "probe", "tiny", "accuracy"], real - control)
     assert real > scores["UPOS", "probe", "majority", "accuracy"] + 0.15
 
-    words = jaxprobe.read_predictions(out, task="UPOS", encoder="tiny")
+    controls = jaxprobe.read_predictions(out, task="UPOS", encoder="tiny", condition="control")
+    assert (controls.label == controls.prediction).mean() == control
+
+    words = jaxprobe.read_predictions(out, task="UPOS", encoder="tiny", analysis="probe")
     vectors = jaxprobe.encode(
         tiny_bert, words.text, spans=words[["start", "end"]].values, layers=1
     )[1]

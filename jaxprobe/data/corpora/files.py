@@ -15,8 +15,9 @@ from jaxprobe.data.corpora import tatoeba
 from jaxprobe.data.corpora.corpus import Corpus, CorpusBuilder, hashes
 from jaxprobe.data.io.table import Table, is_workbook, read_table
 from jaxprobe.data.io.text import Block, fault_at, opening_line, plain_name, read_blocks
-from jaxprobe.data.io.values import gaps_among, whole_number
+from jaxprobe.data.io.values import gaps_among
 from jaxprobe.data.languages import distinct_codes, in_script, variety_code
+from jaxprobe.data.sameness import same_group
 from jaxprobe.data.tfds.reading import is_prepared
 from jaxprobe.data.tfds.stored import read_prepared_corpus
 from jaxprobe.errors import JaxprobeError
@@ -246,8 +247,8 @@ def _add_table(
 
 def _ids(cells: list[str]) -> list[str]:
     """One spelling for 7, 007 and 7.0, and none for a gap."""
-    gaps = gaps_among(distinct := set(cells))
-    plain = {cell: re.sub(r"^0+(?=[0-9]+$)", "", whole_number(cell)) for cell in distinct - gaps}
+    distinct = set(cells)
+    plain = {cell: same_group(cell) for cell in distinct - gaps_among(distinct)}
     return [plain.get(cell, "") for cell in cells]
 
 

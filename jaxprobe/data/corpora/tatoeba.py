@@ -28,10 +28,12 @@ _SENTENCE_ROW = re.compile(
     re.MULTILINE,
 )
 _LINK = re.compile(rf" *{_ID} *\t *{_ID} *")
-# Tatoeba's id, text, id, text; and Anki's text, text, attribution.
+# Tatoeba's id, text, id, text; Anki's text, text, attribution; and a spreadsheet's empty columns.
 _LONG_PAIR = re.compile(
-    rf"^(?:{_ID}\t({_CELL})\t{_ID}\t({_CELL})|({_CELL})\t({_CELL})\tCC-BY{_CELL})$", re.MULTILINE
+    rf"^(?:{_ID}\t({_CELL})\t{_ID}\t({_CELL})|({_CELL})\t({_CELL})\t(?:CC-BY{_CELL})?)\t*$",
+    re.MULTILINE,
 )
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
 def download_sentences(base_url: str, languages: Iterable[str], folder: Path) -> list[Path]:
@@ -104,19 +106,29 @@ def read_pairs(
     codes: tuple[str, str], path: Path, blocks: Iterable[Block], corpus: CorpusBuilder
 ) -> None:
     """Rows of text, text; Tatoeba's id, text, id, text; or Anki's text, text, attribution."""
+    texts: list[str] = []
     for first, lines in blocks:
         if not _are_two_columns(lines):
             lines = _LONG_PAIR.sub(r"\1\3\t\2\4", "\n".join(lines)).split("\n")
             if not _are_two_columns(list(filter(str.strip, lines))):
                 number = _first_unlike(first, lines, lambda line: line.count("\t") == 1)
                 raise fault_at(path, number, "expected a sentence, one tab and its translation.")
-        texts = _cells(lines)
-        slots = hashes([(path, first)]) + np.arange(len(texts) // 2)
-        if codes[0] == codes[1]:  # paraphrases, which keep the order of the file
-            nodes = corpus.add(codes[0], texts)
-            corpus.link(nodes[::2], nodes[1::2])
-        else:
-            corpus.link(*(corpus.add(codes[side], texts[side::2], slots=slots) for side in (0, 1)))
+        texts += _cells(lines)
+    if _were_quoted(texts):
+        texts = [text[1:-1].replace('""', '"') if '"' in text else text for text in texts]
+    slots = hashes([path]) + np.arange(len(texts) // 2)
+    if codes[0] == codes[1]:  # paraphrases, which keep the order of the file
+        nodes = corpus.add(codes[0], texts)
+        corpus.link(nodes[::2], nodes[1::2])
+    else:
+        corpus.link(*(corpus.add(codes[side], texts[side::2], slots=slots) for side in (0, 1)))
+
+
+def _were_quoted(cells: list[str]) -> bool:
+    """Tatoeba's quotation marks are text. A spreadsheet doubles them all, or quotes every cell."""
+    if not all(_QUOTED.fullmatch(cell) for cell in cells if '"' in cell):
+        return False
+    return any('""' in cell for cell in cells) or all('"' in cell for cell in cells if cell)
 
 
 def _are_two_columns(lines: list[str]) -> bool:

@@ -37,10 +37,10 @@ class TaskBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         parts = data.splits | {stored.UNSPLIT: data.unsplit}
         self._examples = {split: examples for split, examples in parts.items() if examples}
         everything = [example for examples in parts.values() for example in examples]
-        if any(example.span or example.group for example in everything):
+        if any(any(example[2:]) for example in everything):
             raise JaxprobeError(
-                f"{task} in {language} has words or groups, which the TFDS dataset cannot hold. "
-                "Give its files to --task_data as they are."
+                f"{task} in {language} has words, pairs, messages or groups, which the TFDS "
+                "dataset cannot hold. Give its files to --task_data as they are."
             )
         self._labels = sorted({example.label for example in everything})
         if not self._labels:
