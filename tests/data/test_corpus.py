@@ -118,6 +118,12 @@ def test_tables(tmp_path, table):
         ("t.csv", "language,text\nDansih,Ja\n", "line 2: 'Dansih'"),
         ("dan-swe.tsv", "a\tb\nc\n", "dan-swe.tsv, line 2"),
         ("sentences.csv", "1\tdan\tJa\n2\tswe\tJa\textra\n", "sentences.csv, line 2"),
+        pytest.param(
+            "sentences.csv",
+            "1\tdan\tJa\n2\tdan\t" + f"{'a' * 999}\\\n" * 2000,
+            "line 2: over 1,000,000",
+            id="a long sentence of many lines",
+        ),
         ("da.txt", "1\tJa\n2\tNej\n", "every line has a tab"),
         ("links.csv", "1\tx\n", "links.csv, line 1"),
         ("notes.doc", "", "holds no corpus"),

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxprobe.data.corpora.corpus import CorpusBuilder, hashes
 from jaxprobe.data.io.download import download
-from jaxprobe.data.io.text import Block, fault_at
+from jaxprobe.data.io.text import MAX_LINE_CHARACTERS, Block, fault_at
 from jaxprobe.data.languages import base_language, is_glottocode, three_letter_code, variety_code
 from jaxprobe.errors import JaxprobeError
 
@@ -64,7 +64,7 @@ def is_sentence_row(line: str) -> bool:
 
 def read_sentences(path: Path, blocks: Iterable[Block], corpus: CorpusBuilder) -> None:
     """Rows of id, language, text."""
-    for first, lines in _whole_rows(blocks):
+    for first, lines in _whole_rows(path, blocks):
         if not (rows := _SENTENCE_ROW.findall(block := "\n".join(lines))):
             continue
         ids, spellings, texts, others = zip(*rows, strict=True)
@@ -78,14 +78,18 @@ def read_sentences(path: Path, blocks: Iterable[Block], corpus: CorpusBuilder) -
         corpus.add_mixed(codes, plain, tatoeba_ids=np.fromiter(map(int, ids), np.int64))
 
 
-def _whole_rows(blocks: Iterable[Block]) -> Iterator[Block]:
+def _whole_rows(path: Path, blocks: Iterable[Block]) -> Iterator[Block]:
     """Blocks that never end inside a sentence of several lines."""
     number, pending = 1, []
     for _, lines in blocks:
         pending += lines
-        if not pending[-1].endswith("\\"):
-            yield number, pending
-            number, pending = number + len(pending), []
+        end = len(pending)
+        while end and pending[end - 1].endswith("\\"):
+            end -= 1
+        yield number, pending[:end]
+        number, pending = number + end, pending[end:]
+        if sum(map(len, pending)) > MAX_LINE_CHARACTERS:
+            raise fault_at(path, number, f"over {MAX_LINE_CHARACTERS:,} characters long.")
     yield number, pending
 
 

@@ -1,5 +1,6 @@
 import json
 import re
+import os
 import shutil
 import sys
 
@@ -134,6 +135,14 @@ def test_preparing_again_keeps_the_same_data_and_refuses_other_data(folder, tmp_
     with pytest.raises(JaxprobeError, match="prepared from other data"):
         prepare_corpus(relinked, out)
     assert before == {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+
+
+def test_a_corpus_replaced_by_one_of_the_same_size_and_time_is_noticed(tmp_path):
+    before = (path := write(tmp_path / "in" / "da.txt", ["Hej."])).stat()
+    prepare_corpus(path.parent, tmp_path / "out")
+    os.utime(write(path, ["Tak."]), ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(JaxprobeError, match="prepared from other data"):
+        prepare_corpus(path.parent, tmp_path / "out")
 
 
 def test_groups_are_numbered_alike_in_every_process():
