@@ -318,6 +318,18 @@ def test_lists_of_different_lengths_are_not_paired(tmp_path, files):
             corpus.parallel("da", "sv")
 
 
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"dan_Latn.dev": "En", "swe_Latn.dev": "Ett", "swe_Latn.devtest": "Två"}, ["Ett"]),
+        ({"t.csv": "lang,id,text\nda,7,En\nsv,8,Två\nsv,7,Ett\n"}, ["Ett"]),
+        ({"t.csv": "lang,id,text\nda,0,En\nsv,0,Två\nsv,1,Ett\n"}, []),
+    ],
+)
+def test_known_translations_are_linked_for_the_paired_design(tmp_path, files, expected):
+    assert linked(read_corpus(write(tmp_path, files), None)) == expected
+
+
 def test_flores_with_a_line_missing_is_refused(tmp_path):
     with pytest.raises(JaxprobeError, match="da has 2, sv has 1"):
         read_corpus(write(tmp_path, {"dan_Latn.dev": "En\nTo", "swe_Latn.dev": "Två"}), None)

@@ -180,7 +180,8 @@ def _read_sentence_list(
         raise JaxprobeError(f"{path} should have one sentence a line, but every line has a tab.")
     else:
         numbers = list(map(str, range(1, len(lines) + 1)))
-        corpus.add(code, lines, numbers, hashes(zip(itertools.repeat(series), numbers)))
+        slots = hashes(zip(itertools.repeat(series), numbers))
+        corpus.add(code, lines, numbers, slots, meanings=None if series == "txt" else slots)
         name = "the .txt files" if series == "txt" else f"{_PARALLEL_LISTS} {series}"
         blank_end = itertools.takewhile(lambda line: not line.strip(), reversed(lines))
         corpus.list_lengths[name][code] = len(lines) - len(list(blank_end))
@@ -217,6 +218,13 @@ def _add_table(
     columns = {name: _ids(table.column(places[name])) for name in _ID_COLUMNS if name in places}
     columns = {name: ids for name, ids in columns.items() if any(ids)}
     shared = [name for name, ids in columns.items() if is_one_of_many or _has_repeats(ids)]
+    name_of, counts = distinct_codes(filter(None, codes)), collections.Counter[str | None]()
+    ids = []
+    for code in codes:
+        counts[language := name_of.get(code or "")] += 1
+        ids.append(str(counts[language]))
+    # Ids that only number each language's rows may mean nothing more than their order does.
+    are_links = bool(shared) and not _same_numbers(columns[shared[0]], ids)
     if shared:
         ids = columns[shared[0]]
         # Such a row could be anything's translation.
@@ -229,18 +237,16 @@ def _add_table(
         codes, texts = (list(itertools.compress(column, ids)) for column in (codes, texts))
         ids = list(filter(None, ids))
     else:
-        name_of, counts = distinct_codes(filter(None, codes)), collections.Counter[str | None]()
-        ids = []
-        for code in codes:
-            counts[name := name_of.get(code or "")] += 1
-            ids.append(str(counts[name]))
         corpus.list_lengths[series] |= {code: counts[name] for code, name in name_of.items()}
     links = {}
     # Ids that no two rows share say that there are no translations, unless they only count rows.
-    if shared or all(map(_counts_up, columns.values())):
+    numbers = list(map(str, range(1, len(ids) + 1)))
+    if shared or all(_same_numbers(own, numbers) for own in columns.values()):
         links["slots"] = hashes(zip(itertools.repeat(series), ids))
     if shared and shared[0] in _LINKING_COLUMNS:
         links["meanings"] = links["slots"]
+    elif are_links:
+        corpus.link(links["slots"], hashes(texts))
     corpus.add_mixed(codes, texts, position=np.array(ids, object), **links)
     corpus.notices += table.notices
 
@@ -256,5 +262,6 @@ def _has_repeats(ids: list[str]) -> bool:
     return len(set(filled := list(filter(None, ids)))) < len(filled)
 
 
-def _counts_up(ids: list[str]) -> bool:
-    return any(ids == list(map(str, range(first, first + len(ids)))) for first in (0, 1))
+def _same_numbers(ids: list[str], numbers: list[str]) -> bool:
+    """Whether they count from 1 or from 0."""
+    return ids == numbers or ids == [str(int(number) - 1) for number in numbers]
