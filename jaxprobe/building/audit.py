@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from jaxprobe.data.task_files.examples import ENOUGH_TEST_SENTENCES, Example, TaskData, same_text
+from jaxprobe.data.task_files.examples import ENOUGH_TEST_SENTENCES, Example, TaskData
 from jaxprobe.tasks.numbering import numbered
 
 # A task's examples by split, without the splits that are empty.
@@ -58,13 +58,13 @@ _QUOTED_CHARACTERS = 60
 
 
 def find_leakage(splits: Splits) -> Iterator[Finding]:
-    texts = dict.fromkeys(example.text for examples in splits.values() for example in examples)
     spellings: dict[str, str] = {}
-    first_spelling = {text: spellings.setdefault(same_text(text), text) for text in texts}
-    counts = {
-        name: Counter(first_spelling[example.text] for example in examples)
-        for name, examples in splits.items()
+    first_spelling = {
+        row: spellings.setdefault(row.content, _whole(row))
+        for rows in splits.values()
+        for row in rows
     }
+    counts = {name: Counter(map(first_spelling.__getitem__, rows)) for name, rows in splits.items()}
     for first, second in itertools.combinations(counts, 2):
         if shared := [text for text in counts[second] if text in counts[first]]:
             if len(shared) == len(counts[first]) == len(counts[second]):
@@ -77,16 +77,20 @@ def find_leakage(splits: Splits) -> Iterator[Finding]:
                     "overlap", f"{amount} in {second} also in {first}{_such_as(shared[0])}"
                 )
     for name, examples in splits.items():
-        seen = Counter((first_spelling[row.text], row.span, row.head) for row in examples)
+        seen = Counter((first_spelling[row], row.span, row.head) for row in examples)
         if repeats := seen.total() - len(seen):
             amount, example = _amount(repeats, seen.total()), _such_as(seen.most_common(1)[0][0][0])
             yield Finding("repeats", f"{amount} in {name} seen earlier in it{example}")
     yield from _find_conflicts(splits)
 
 
+def _whole(row: Example) -> str:
+    return row.text if row.text2 is None else f"{row.text} | {row.text2}"
+
+
 def _find_conflicts(splits: Splits) -> Iterator[Finding]:
     examples = list(itertools.chain(*splits.values()))
-    items = [(example.text, example.span, example.head) for example in examples]
+    items = [(_whole(example), example.span, example.head) for example in examples]
     labels = defaultdict(set)
     for item, example in zip(items, examples, strict=True):
         labels[item].add(example.label)
@@ -104,7 +108,8 @@ def _amount(count: int, total: int) -> str:
 
 
 def _such_as(text: str) -> str:
-    return f", such as {text[:_QUOTED_CHARACTERS] + '...' * (len(text) > _QUOTED_CHARACTERS)!r}"
+    shown = f"{text[:_QUOTED_CHARACTERS]}..." if len(text) > _QUOTED_CHARACTERS else text
+    return f", such as {shown!r}"
 
 
 _FOLDS = 5
@@ -124,7 +129,7 @@ class _Cue(NamedTuple):
 
 def find_shortcuts(task: str, splits: Splits) -> Iterator[Finding]:
     # Repeats are dropped, or a lookup could memorise them.
-    examples = sorted({example[:2] for examples in splits.values() for example in examples})
+    examples = sorted({(_tidy(_whole(row)), row.label) for rows in splits.values() for row in rows})
     texts = [text for text, _ in examples]
     labels = numbered([label for _, label in examples])
     sizes = np.bincount(labels)
@@ -187,7 +192,7 @@ def _has_word_in_odd_case(texts: Sequence[str]) -> list[Hashable]:
 
 
 def _final_marks(texts: Sequence[str]) -> list[Hashable]:
-    return [text[-1] * unicodedata.category(text[-1]).startswith("P") for text in texts]
+    return [text[-1] if unicodedata.category(text[-1]).startswith("P") else "" for text in texts]
 
 
 _CUES = (

@@ -36,16 +36,16 @@ def same_group(name: str) -> str:
     return _LEADING_ZEROS.sub("", same_text(whole_number(name.strip())))
 
 
-def same_content(sentence: Sentence) -> str:
-    """For a sentence, or for a pair in either order. Which word is meant does not count."""
-    if sentence.text2 is None:
-        return same_sentence(sentence.text)
-    return "\n".join(sorted(map(same_sentence, (sentence.text, sentence.text2))))
+def same_content(text: str, text2: str | None) -> str:
+    """For a sentence, or for a pair in either order."""
+    if text2 is None:
+        return same_sentence(text)
+    return "\n".join(sorted(map(same_sentence, (text, text2))))
 
 
 def same_item(sentence: Sentence) -> tuple[str, int, str]:
-    """As `same_content`, with the word and its place."""
+    """As `same_content`, with any word and its place."""
+    content = same_content(sentence.text, sentence.text2)
     if sentence.span is None:
-        return same_content(sentence), 0, ""
-    place = len(same_text(sentence.text[: sentence.span[0]]))
-    return same_content(sentence), place, same_text(sentence.word)
+        return content, 0, ""
+    return content, len(same_text(sentence.text[: sentence.span[0]])), same_text(sentence.word)

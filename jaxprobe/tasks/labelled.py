@@ -44,13 +44,12 @@ class LabelledTask(Task):
     @functools.cached_property
     def contents(self) -> Shaped[np.ndarray, "item"]:
         """Equal for items whose sentence or pair a reader would call the same, in any task."""
-        sentences = self.items.sentences
-        if self.partners:
-            sentences = [
-                own if own.text == other.text else own._replace(text2=other.text)
-                for own, other in zip(sentences, self.partners.sentences, strict=True)
-            ]
-        return np.array(list(map(same_content, sentences)), object)
+        pairs = zip(self.items.sentences, (self.partners or self.items).sentences, strict=True)
+        keys = [
+            same_content(own.text, own.text2 if own.text == other.text else other.text)
+            for own, other in pairs
+        ]
+        return np.array(keys, object)
 
     @functools.cached_property
     def bundles(self) -> Shaped[np.ndarray, "item"]:
@@ -69,13 +68,6 @@ class LabelledTask(Task):
                 for train, validation, test, _ in self.folds
             ]
         )
-
-    @functools.cached_property
-    def independent_units(self) -> float:
-        """How many test items it is worth (Kish's effective size), for its intervals."""
-        rows = self.scored.rows
-        sizes = np.bincount(numbered(self.bundles[rows].tolist()))
-        return len(rows) ** 2 / float(max(sizes @ sizes, 1))
 
     @property
     def _is_bundled(self) -> bool:

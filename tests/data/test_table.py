@@ -64,7 +64,7 @@ def test_a_workbook_reads_like_text_and_its_faults_are_refused(tmp_path, monkeyp
     (cut := tmp_path / "cut.xlsx").write_bytes(path.read_bytes()[:500])
     with pytest.raises(JaxprobeError, match=r"cut\.xlsx"):
         list(read_columns(cut, COLUMNS))
-    monkeypatch.setattr("jaxprobe.data.io.table.MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr("jaxprobe.data.io.workbook.MAX_UNPACKED_BYTES", 100)
     with pytest.raises(JaxprobeError, match=r"one\.xlsx"):
         list(read_columns(path, COLUMNS))
 

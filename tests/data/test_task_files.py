@@ -135,12 +135,14 @@ def test_a_span_is_its_word_however_it_is_given(tmp_path_factory, words, data):
         [frame, path], [{"word": "at"}, {"start": "from", "end": "to"}]
     ):
         (task,) = find_tasks(source, {"text": "s", "label": "y"} | place)
-        span = (len(before) - 2, len(before) - 2 + len(words[index]))
-        assert task.read().unsplit == [Example(row["s"].strip(), "x", span)]
+        span = (len(before), len(before) + len(words[index]))
+        assert task.read().unsplit == [Example(row["s"], "x", span)]
 
 
 def test_columns_that_are_not_used_are_named(tmp_path):
-    data = read_only(tmp_path, {"t.csv": "id,text,word,position,label\n1,a b,b,1,x"})
+    with pytest.raises(JaxprobeError, match=r"the word is 'b', not a position.*columns\.word="):
+        read_only(tmp_path, {"t.csv": "id,text,word,position,label\n1,a b,b,1,x"})
+    data = read_only(tmp_path, {}, columns={"word": ""})
     assert data.unsplit == [Example("a b", "x")]
     assert "not used: word, position." in data.notices[0]
     data = read_only(tmp_path, {}, columns={"word": "position"})
@@ -158,7 +160,7 @@ def test_columns_that_are_not_used_are_named(tmp_path):
         (["Past", "past", "past", "Pres"], "classes", ["past", "past", "past", "Pres"]),
         (["EU", "NA", "AS"], "classes", ["EU", "NA", "AS"]),
         (["0.5", "1.0", "1.5"] * 3, "classes", ["0.5", "1.0", "1.5"] * 3),
-        (["0,37", "−2", "1e3", "NaN"], "numbers", ["0.37", "-2", "1e3"]),
+        (["0,37", "−2", "1e3", "NaN"], "numbers", ["0.37", "-2.0", "1000.0"]),
     ],
 )
 def test_labels_as_people_type_them(tmp_path, labels, objective, expected):

@@ -165,7 +165,7 @@ def test_transfer_fails_for_a_shifted_language_until_means_are_subtracted(run, t
     items = jaxprobe.read_predictions(tmp_path / "out", condition="en", language="de")
     assert (items.label == items.prediction).mean() == matrix["en", "de"] > 0.9
     names = {view.name for view in writing.views(collect([tmp_path / "out"]))}
-    assert "transfer table toy, layer 1" in names
+    assert "transfer table toy" in names
 
     options |= {"analyses": ["transfer"], "train_languages": ["English"]}
     centred = run(data, "centred", **options, centre_languages=True)
@@ -196,19 +196,6 @@ def test_transfer_across_folds_survives_a_missing_row_and_refuses_other_labels(r
     data.loc[data.language == "de", "label"] += " auf Deutsch"
     with pytest.raises(JaxprobeError, match="has none of the labels"):
         run(data, "translated", **options)
-
-
-def test_a_folder_from_before_there_were_groups_goes_on_ignoring_them(run, tmp_path):
-    data = table(group=lambda number: str(number // 6))
-    options = {"layers": [1], "cross_validate_below": 0}
-    made = run(data, **options, columns={"group": ""})
-    record = json.loads((path := tmp_path / "out" / "run.json").read_text())
-    del record["config"]["columns"]
-    path.write_text(json.dumps(record))
-    for _ in range(2):
-        pd.testing.assert_frame_equal(run(data, **options), made)
-    with pytest.raises(JaxprobeError, match="other sentences"):
-        run(data, **options, columns={"group": "group"})
 
 
 def test_erasing_one_task_spares_another_and_the_eraser_can_be_taken_away(run, tmp_path):

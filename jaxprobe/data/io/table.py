@@ -1,36 +1,33 @@
-"""Tables with a header row: a workbook, a DataFrame, or text with a delimiter."""
+"""Tables, whatever holds them: text with a delimiter, a workbook, JSON, Parquet or a DataFrame."""
 
-import contextlib
-import csv
 import dataclasses
+import functools
 import re
-import warnings
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from jaxprobe.data.io.text import MAX_LINE_CHARACTERS, fault_at, read_all_lines
-from jaxprobe.errors import JaxprobeError, first_line
+from jaxprobe.data.io import records
+from jaxprobe.data.io.delimited import MOST_ROWS_ABOVE_HEADER, SAMPLE_ROWS, Delimited
+from jaxprobe.data.io.text import MAX_LINE_CHARACTERS, Row
+from jaxprobe.data.io.workbook import is_workbook as is_workbook
+from jaxprobe.data.io.workbook import read_sheets
+from jaxprobe.errors import JaxprobeError
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-MAX_UNPACKED_BYTES = 2**30
-MAX_CELLS = 20_000_000
-MAX_WORKBOOK_COLUMNS = 10_000
-_DELIMITERS = "\t,;|"
-_MOST_ROWS_ABOVE_HEADER = 20
-_MOST_LINES_IN_A_ROW = 200
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum):?[-\d\s.,%]*", re.IGNORECASE)
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+_SHOWN_CELLS, _SHOWN_CHARACTERS = 20, 40
 
-Row = tuple[int, list[str]]
 # Each column's accepted headers.
 Columns = Mapping[str, Sequence[str]]
 
 
 class NoHeader(JaxprobeError):
     """The file is not a table with the columns that were asked for."""
+
+    # Its first rows as they were read, and whether the first is known to be a header.
+    sample: Sequence[Sequence[str]] = ()
+    has_header = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +37,10 @@ class Table:
     header: list[str]
     rows: list[Row]
     notices: list[str]
+    # Empty unless it is text with a delimiter.
+    delimiter: str = ""
+    # What the rows' numbers count.
+    unit: str = "line"
 
     def places(self, columns: Columns) -> dict[str, int]:
         """Where each column is, of those that the table has."""
@@ -50,7 +51,7 @@ class Table:
             if len(found) > 1:
                 rivals = " and ".join(repr(self.header[place]) for place in found)
                 cause = f"several columns could be the {column}: {rivals}. Rename one."
-                raise fault_at(self.path, self.header_line, cause)
+                raise self.fault(self.header_line, cause)
             if found:
                 places[column] = found[0]
         return places
@@ -73,8 +74,13 @@ class Table:
         remedy = "Give it every cell, or remove it if it is a note."
         if len(cells) > len(self.header):
             remedy = "Remove the rest, or quote any cell that holds the delimiter."
-        cause = f"{len(cells)} cells, but the header has {len(self.header)}. {remedy}"
-        return fault_at(self.path, number, cause)
+        return self.fault(
+            number, f"{len(cells)} cells, but the table has {len(self.header)}. {remedy}"
+        )
+
+    def fault(self, number: int, cause: str) -> JaxprobeError:
+        place = f", {self.unit} {number}" if number else ""
+        return JaxprobeError(f"{self.path}{place}: {cause}")
 
 
 def heading(name: str) -> str:
@@ -95,57 +101,47 @@ def read_columns(
         yield number, [given[column] if column in given else absent[column] for column in columns]
 
 
-def read_table(path: Path, required: Columns, *, keep_spaces: bool = False) -> Table:
+def read_table(
+    source: Any, required: Columns, is_wanted: Callable[[str], bool] = lambda name: True
+) -> Table:
     """The header is the first row that has two or more names, and all those in `required`.
 
-    With `keep_spaces`, a space after a delimiter belongs to the cell, unless the header has one.
+    `source` is a path or a frame. Where cells have types, the columns that `is_wanted` refuses
+    come last in the header, and the rows lack them.
     """
+    if not isinstance(source, Path):
+        return _typed_table(records.FRAME_PATH, records.frame_records(source), required, is_wanted)
+    if is_workbook(source):
+        return _sheet_table(source, read_sheets(source), required)
+    if records.holds_records(source):
+        return _typed_table(source, records.read_records(source), required, is_wanted)
+    text = Delimited(source)
+    if not (found := text.find_header(functools.partial(_is_header, required=required))):
+        raise _no_header(source, required, text.sample()[0])
+    header, *rows = text.rows(*found)
+    return _table(source, header, rows, found[1])
+
+
+def read_numbered_table(path: Path) -> Table:
+    """Text or a first sheet that has no header. Its columns are called 1, 2 and so on."""
     if is_workbook(path):
-        sheets = _read_sheets(path)
-        tables = [table for rows in sheets if (table := _sheet_table(path, rows, required))]
-        if len(tables) > 1:
-            raise JaxprobeError(f"{path} has such a table on several sheets. Keep only one.")
-        if not tables:
-            raise _no_header(path, required, [rows[0][1] for rows in sheets if rows])
-        return tables[0]
-    # The csv module would end a row at a carriage return. No line that we read holds a NUL.
-    lines = [line.replace("\r", "\0") + "\n" for line in read_all_lines(path)]
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    for start in range(min(len(lines), _MOST_ROWS_ABOVE_HEADER + 1)):
-        for delimiter in _DELIMITERS:
-            reader = csv.reader(
-                lines[start : start + _MOST_ROWS_ABOVE_HEADER],
-                delimiter=delimiter,
-                skipinitialspace=True,
-            )
-            if not _is_header(header := next(reader), required):
-                continue
-            first = start + reader.line_num
-            notices: list[str] = []
-            if delimiter == "\t":
-                rows, notices = _split_tabs(path, lines, first, len(header))
-            else:
-                skips = not keep_spaces or f"{delimiter} " in lines[start]
-                rows = _split(path, lines, first, delimiter, skips)
-            if any("\0" in line for line in lines):
-                rows = [(at, [cell.replace("\0", "\r") for cell in cells]) for at, cells in rows]
-            return _table(path, (start + 1, header), rows, notices)
-    filled = [re.split(f"[{_DELIMITERS}]", line) for line in lines[:1] if line.strip()]
-    raise _no_header(path, required, filled)
+        rows, delimiter = next(iter(read_sheets(path)), []), ""
+        width = len(rows[0][1]) if rows else 0
+    else:
+        sample, delimiter = (text := Delimited(path)).sample()
+        width = len(sample[0]) if sample else 0
+        rows = text.rows(0, delimiter, width)
+    header = [str(place + 1) for place in range(width)]
+    return _table(path, (0, header), rows, delimiter, has_header=False)
 
 
-def frame_table(frame: "pd.DataFrame", required: Columns) -> Table:
-    """Rows are numbered from 1, as lines are."""
-    cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-    rows = [(number, list(map(_text, row))) for number, row in enumerate(cells, 1)]
-    path, header = Path("The DataFrame"), list(map(str, frame.columns))
-    if not _is_header(header, required):
-        raise _no_header(path, required, [header])
-    return _table(path, (0, header), rows, [])
-
-
-def is_workbook(path: Path) -> bool:
-    return path.is_file() and (path.suffix.lower() == ".xlsx" or zipfile.is_zipfile(path))
+def shown_row(cells: Sequence[str]) -> str:
+    """For a message."""
+    shown = []
+    for cell in cells[:_SHOWN_CELLS]:
+        short = f"{cell[:_SHOWN_CHARACTERS]}..." if len(cell) > _SHOWN_CHARACTERS else cell
+        shown.append(short if re.fullmatch(r"[\w-]+", short) else repr(short))
+    return ", ".join([*shown, "..."] if len(cells) > _SHOWN_CELLS else shown)
 
 
 def _is_header(cells: Sequence[str], required: Columns) -> bool:
@@ -155,20 +151,26 @@ def _is_header(cells: Sequence[str], required: Columns) -> bool:
     )
 
 
-def _no_header(path: Path, required: Columns, first_rows: list[list[str]]) -> NoHeader:
+def _no_header(
+    path: Path, required: Columns, sample: Sequence[Sequence[str]], has_header: bool = False
+) -> NoHeader:
     names = " and ".join(spellings[0] for spellings in required.values())
-    found = ", ".join(cell.strip() for row in first_rows[:1] for cell in row)[:100]
-    starts = f" It starts: {found}." if found else ""
-    return NoHeader(f"{path} has no header row that names the columns {names}.{starts}")
+    starts = f" Its first row is: {shown_row(sample[0])}." if sample else " It is empty."
+    error = NoHeader(f"{path} has no header row that names the columns {names}.{starts}")
+    error.sample, error.has_header = sample, has_header
+    return error
 
 
-def _table(path: Path, header: Row, rows: Iterable[Row], notices: list[str]) -> Table:
+def _table(
+    path: Path, header: Row, rows: Iterable[Row], delimiter: str = "", has_header: bool = True
+) -> Table:
     """Leaves out blank rows, repeats of the header and a closing total."""
     line, names = header
-    kept = [row for row in rows if "".join(row[1]).strip() and row[1] != names]
+    notices = []
+    kept = [row for row in rows if "".join(row[1]).strip() and not (has_header and row[1] == names)]
     if kept and _TOTAL.fullmatch(" ".join(kept[-1][1]).strip()):
         notices.append(f"{path.name}: left out line {kept.pop()[0]}, which is a total.")
-    table = Table(path, line, [" ".join(name.split()) for name in names], kept, notices)
+    table = Table(path, line, [" ".join(name.split()) for name in names], kept, notices, delimiter)
     width = len(names)
     for row in kept:
         if len(row[1]) > width and "".join(row[1][width:]).strip():
@@ -176,108 +178,45 @@ def _table(path: Path, header: Row, rows: Iterable[Row], notices: list[str]) -> 
     return table
 
 
-def _split(path: Path, lines: list[str], first: int, delimiter: str, skips: bool) -> list[Row]:
-    reader = csv.reader(lines[first:], delimiter=delimiter, strict=True, skipinitialspace=skips)
-    rows, number = [], first + 1
-    try:
-        for cells in reader:
-            rows.append((number, cells))
-            number = first + reader.line_num + 1
-    except csv.Error as error:
-        cause = "a quotation mark is unmatched. Inside a quoted cell, write each one twice."
-        if "field limit" in str(error):
-            cause = f"a cell has over {MAX_LINE_CHARACTERS:,} characters, or {cause}"
-        raise fault_at(path, number, cause) from error
-    return rows
+def _sheet_table(path: Path, sheets: Sequence[list[Row]], required: Columns) -> Table:
+    tables = []
+    for rows in sheets:
+        for index, row in enumerate(rows[: MOST_ROWS_ABOVE_HEADER + 1]):
+            if _is_header(row[1], required):
+                tables.append(_table(path, row, rows[index + 1 :]))
+                break
+    if len(tables) > 1:
+        raise JaxprobeError(f"{path} has such a table on several sheets. Keep only one.")
+    if not tables:
+        sample = [cells for rows in sheets[:1] for _, cells in rows[:SAMPLE_ROWS]]
+        raise _no_header(path, required, sample)
+    return tables[0]
 
 
-def _split_tabs(path: Path, lines: list[str], at: int, width: int) -> tuple[list[Row], list[str]]:
-    """Some programs quote between tabs and some do not, so each row is judged by itself."""
-    rows: list[Row] = []
-    quoted: list[int] = []
-    unquoted: list[int] = []
-    while at < len(lines):
-        cells, length = lines[at][:-1].split("\t"), 1
-        if lines[at].startswith('"') or '\t"' in lines[at]:
-            found = _quoted_row(lines[at : at + _MOST_LINES_IN_A_ROW], width)
-            (quoted if found else unquoted).append(at + 1)
-            cells, length = found or (cells, 1)
-        rows.append((at + 1, cells))
-        at += length
-    if not (quoted and unquoted):
-        return rows, []
-    return rows, [
-        f"{path.name}: quotation marks were read as quoting in {len(quoted):,} rows, such as line "
-        f"{quoted[0]}, and as text in {len(unquoted):,}, such as line {unquoted[0]}."
-    ]
+def _typed_table(
+    path: Path, found: records.Records, required: Columns, is_wanted: Callable[[str], bool]
+) -> Table:
+    def rows_of(places: Sequence[int], count: int | None) -> list[list[str]]:
+        try:
+            columns = [map(records.cell_text, cells) for cells in found.read(places, count)]
+            return list(map(list, zip(*columns, strict=True)))
+        except RecursionError:
+            raise JaxprobeError(
+                f"{path} has a cell that is nested too deeply to be read."
+            ) from None
 
-
-def _quoted_row(lines: list[str], width: int) -> tuple[list[str], int] | None:
-    """The first row's cells and number of lines, if it is well quoted."""
-    reader = csv.reader(lines, delimiter="\t", strict=True)
-    with contextlib.suppress(csv.Error):
-        cells, length = next(reader), reader.line_num
-        # Lines that are whole rows as they stand are never joined, nor are their cells.
-        are_rows = all(line.count("\t") + 1 == width for line in lines[:length] if line.strip())
-        fits, is_one_line = len(cells) == width, length == 1
-        if (fits and is_one_line) if are_rows else (fits or is_one_line):
-            return cells, length
-    return None
-
-
-def _sheet_table(path: Path, rows: list[Row], required: Columns) -> Table | None:
-    for index, (_, header) in enumerate(rows[: _MOST_ROWS_ABOVE_HEADER + 1]):
-        if _is_header(header, required):
-            width = max(len(cells) for _, cells in rows)
-            _check_size(path, width, width * len(rows))
-            padded = [(at, cells + [""] * (width - len(cells))) for at, cells in rows[index:]]
-            return _table(path, padded[0], padded[1:], [])
-    return None
-
-
-def _read_sheets(path: Path) -> list[list[Row]]:
-    """Each visible sheet's filled rows. A formula gives its stored value."""
-    import openpyxl  # it streams rows, where other readers allocate a sheet's whole rectangle
-
-    sheets: list[list[Row]] = []
-    count = 0
-    try:
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            if sum(part.file_size for part in zipfile.ZipFile(file).filelist) > MAX_UNPACKED_BYTES:
-                raise JaxprobeError(f"{path} unpacks to over {MAX_UNPACKED_BYTES:,} bytes.")
-            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                if sheet.sheet_state != "visible":
-                    continue
-                sheet.reset_dimensions()
-                sheets.append(rows := [])
-                for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
-                    count += len(cells) + 1
-                    texts = list(map(_text, cells))
-                    while texts and not texts[-1]:
-                        texts.pop()
-                    _check_size(path, len(texts), count)
-                    if texts:
-                        rows.append((number, texts))
-    except JaxprobeError:
-        raise
-    except Exception as error:  # from zipfile, zlib, the XML parser or openpyxl
-        raise JaxprobeError(
-            f"Cannot read {path} as an .xlsx workbook: {first_line(error)}. "
-            "If it is a zip archive, unpack it first."
-        ) from error
-    return sheets
-
-
-def _check_size(path: Path, columns: int, cells: int) -> None:
-    if columns > MAX_WORKBOOK_COLUMNS or cells > MAX_CELLS:
-        raise JaxprobeError(
-            f"{path} is past the limit of {MAX_WORKBOOK_COLUMNS:,} columns or {MAX_CELLS:,} "
-            "cells. Delete any stray cells far from the table, or save it as CSV."
-        )
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    # A workbook stores a carriage return as this escape.
-    return "" if cell is None else str(cell).replace("_x000D_", "\r")
+    names = found.names
+    if not _is_header(names, required):
+        shown = names[:_SHOWN_CELLS]
+        sample = [shown, *rows_of(range(len(shown)), SAMPLE_ROWS)] if names else []
+        raise _no_header(path, required, sample, has_header=True)
+    wanted = [place for place, name in enumerate(names) if is_wanted(name)]
+    header = [*(names[place] for place in wanted), *(name for name in names if not is_wanted(name))]
+    rows = list(zip(found.numbers, rows_of(wanted, None), strict=True))
+    table = Table(path, 0, header, rows, [], unit=found.unit)
+    for number, cells in rows:
+        if max(map(len, cells)) > MAX_LINE_CHARACTERS:
+            raise table.fault(number, f"a cell has over {MAX_LINE_CHARACTERS:,} characters.")
+        if not (joined := "".join(cells)).isascii() and _HALF_A_CHARACTER.search(joined):
+            raise table.fault(number, "a text has half of a character, such as \\ud83d. Remove it.")
+    return table

@@ -25,10 +25,14 @@ _CHUNKS_AHEAD = (1, 8, 512)
 _WRAPPER_SUFFIXES = re.compile(r"(\.(tar|gz|bz2|xz|zst))+$", re.IGNORECASE)
 # Files joined with cat have byte-order marks in the middle too.
 _LINE_EDGES = re.compile("\r+$|^\ufeff", re.MULTILINE)
+_BYTE_ORDER_MARK = re.compile("^\ufeff", re.MULTILINE)
+_OPENING_BYTES = 2**10
 _NOT_TEXT = "this is not UTF-8 text. Save it as UTF-8."
 
 # The number of its first line, from 1, and some whole lines.
 Block = tuple[int, list[str]]
+# The number of its line, and its cells.
+Row = tuple[int, list[str]]
 
 
 def plain_name(path: Path) -> str:
@@ -55,20 +59,28 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def read_blocks(path: Path) -> Iterator[Block]:
     """The same lines, many at a time, of a file that is first checked to fit in memory."""
-    chunks, size, count = [], 0, 0
-    for chunk in _chunks(path):
-        chunks.append(chunk)
-        size, count = size + len(chunk), count + chunk.count(b"\n")
-        if size > MAX_BYTES or count > MAX_LINES:
-            raise JaxprobeError(
-                f"{path} is past the limit of {MAX_BYTES:,} bytes or {MAX_LINES:,} lines of "
-                "text. Take a sample of it."
-            )
-    return _blocks(path, chunks)
+    return _blocks(path, _fitting_chunks(path))
 
 
-def read_all_lines(path: Path) -> list[str]:
-    return list(itertools.chain.from_iterable(lines for _, lines in read_blocks(path)))
+def read_all_lines(path: Path, *, keep_returns: bool = False) -> list[str]:
+    """With `keep_returns`, a line keeps any carriage return before its line feed."""
+    blocks = _blocks(path, _fitting_chunks(path), _BYTE_ORDER_MARK if keep_returns else _LINE_EDGES)
+    return list(itertools.chain.from_iterable(lines for _, lines in blocks))
+
+
+def read_text(path: Path) -> str:
+    """For formats in which a line may be as long as the file."""
+    try:
+        return "".join(
+            map(str, webencodings.iter_decode(_fitting_chunks(path), "utf-8", "strict")[0])
+        )
+    except UnicodeDecodeError:
+        raise JaxprobeError(f"{path}: {_NOT_TEXT}") from None
+
+
+def opening_text(path: Path) -> str:
+    """Enough to tell the format by."""
+    return str(webencodings.decode(next(_chunks(path), b"")[:_OPENING_BYTES], "utf-8")[0])
 
 
 def read_fields(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -87,7 +99,23 @@ def opening_line(path: Path) -> str:
     raise JaxprobeError(f"{path} is empty.")
 
 
-def _blocks(path: Path, chunks: Iterable[bytes]) -> Iterator[Block]:
+def _fitting_chunks(path: Path) -> list[bytes]:
+    limit = f"{MAX_BYTES:,} bytes or {MAX_LINES:,} lines of text"
+    too_large = JaxprobeError(f"{path} is past the limit of {limit}. Take a sample of it.")
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise too_large
+    chunks, size, count = [], 0, 0
+    for chunk in _chunks(path):
+        chunks.append(chunk)
+        size, count = size + len(chunk), count + chunk.count(b"\n")
+        if size > MAX_BYTES or count > MAX_LINES:
+            raise too_large
+    return chunks
+
+
+def _blocks(
+    path: Path, chunks: Iterable[bytes], unwanted: re.Pattern[str] = _LINE_EDGES
+) -> Iterator[Block]:
     number, rest, newline = 1, "", ""
     try:
         pieces, _ = webencodings.iter_decode(chunks, "utf-8", "strict")
@@ -98,7 +126,7 @@ def _blocks(path: Path, chunks: Iterable[bytes]) -> Iterator[Block]:
                 raise fault_at(path, number + text.count("\n", 0, text.index("\0")), _NOT_TEXT)
             text, ended, rest = text.rpartition("\n")
             if "\r" in text or "\ufeff" in text:
-                text = _LINE_EDGES.sub("", text)
+                text = unwanted.sub("", text)
             lines = text.split("\n") if ended else []
             if len(longest := max([*lines, rest], key=len)) > MAX_LINE_CHARACTERS:
                 place = number + [*lines, rest].index(longest)

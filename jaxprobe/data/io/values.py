@@ -9,8 +9,6 @@ from collections.abc import Collection, Iterable
 MISSING = ("", "?")
 _NOT_AVAILABLE = re.compile(r"N/?A|n/a|NaN|nan|NULL|<NA>|#(N/A|VALUE!|DIV/0!|REF!|NAME\?|NUM!)")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
-_MOST_CLASSES_OF_FRACTIONS = 10
-_MOST_CLASSES_OF_INTEGERS = 50
 
 
 def gaps_among(values: Collection[str]) -> set[str]:
@@ -49,8 +47,8 @@ def respellings(values: Iterable[str]) -> dict[str, str]:
 
 def respelling_notice(where: str, respelled: dict[str, str]) -> list[str]:
     pairs = ", ".join(f"{value!r} as {usual!r}" for value, usual in list(respelled.items())[:5])
-    more = f" and {len(respelled) - 5} more" * (len(respelled) > 5)
-    return [f"{where}: read {pairs}{more}. Rename any that is meant to differ."] * bool(pairs)
+    more = f" and {len(respelled) - 5} more" if len(respelled) > 5 else ""
+    return [f"{where}: read {pairs}{more}. Rename any that is meant to differ."] if pairs else []
 
 
 def lookalikes(values: Iterable[str]) -> list[str]:
@@ -68,15 +66,3 @@ def as_number(value: str) -> str | None:
         return plain if math.isfinite(float(plain)) and "_" not in plain else None
     except ValueError:
         return None
-
-
-def are_measurements(values: Collection[str]) -> bool:
-    """Whether labels are numbers, too many of them distinct to be classes."""
-    distinct = set(values)
-    numbers = [float(number) for number in map(as_number, distinct) if number]
-    if len(numbers) < max(3, 0.9 * len(distinct)):
-        return False
-    seldom_repeat = 2 * len(distinct) > len(values)
-    if all(number.is_integer() for number in numbers):
-        return seldom_repeat and len(numbers) > _MOST_CLASSES_OF_INTEGERS
-    return seldom_repeat or len(numbers) > _MOST_CLASSES_OF_FRACTIONS

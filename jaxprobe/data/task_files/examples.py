@@ -2,11 +2,12 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxprobe.data.languages import base_language
+from jaxprobe.data.sameness import same_content
 from jaxprobe.data.sameness import same_text as same_text
 
 # From surface to syntax to semantics, as the paper orders them.
@@ -53,10 +54,30 @@ class Example(NamedTuple):
     label: str
     # The word that is labelled, if it is not the whole sentence.
     span: Span | None = None
-    # A second word, where the label is a relation between the two.
+    # A second word, where the label is a relation between the two. It is in any `text2`.
     head: Span | None = None
     # Examples of one group stay in one split.
     group: str = ""
+    # As in a `Sentence`.
+    text2: str | None = None
+    messages: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def content(self) -> str:
+        """Equal for examples whose sentence or pair a reader would call the same."""
+        return same_content(self.text, self.text2)
+
+
+def word_examples(words: Sequence[str], labels: Sequence[str], group: str = "") -> list[Example]:
+    """Each word with its label, in the sentence that has a space between each two."""
+    pairs = [
+        (word.strip(), label) for word, label in zip(words, labels, strict=True) if word.strip()
+    ]
+    text, start, examples = " ".join(word for word, _ in pairs), 0, []
+    for word, label in pairs:
+        examples.append(Example(text, label.strip(), (start, start + len(word)), None, group))
+        start += len(word) + 1
+    return examples
 
 
 @dataclasses.dataclass
@@ -84,17 +105,16 @@ class TaskData:
     def parts(self) -> list[list[Example]]:
         return [self.unsplit, *self.splits.values()]
 
-    def add(
-        self, split: str | None, text: str, label: str, span: Span | None = None, group: str = ""
-    ) -> None:
-        text, label = text.strip(), label.strip()
-        if not text:
+    def add(self, split: str | None, text: str, label: str, span: Span | None = None) -> None:
+        self.append(split, Example(text, label.strip(), span))
+
+    def append(self, split: str | None, example: Example) -> None:
+        if not example.text.strip() or (example.text2 is not None and not example.text2.strip()):
             self.skipped["empty"] += 1
-        elif not label:
+        elif not example.label:
             self.skipped["unlabelled"] += 1
         else:
-            examples = self.splits[split] if split else self.unsplit
-            examples.append(Example(text, label, span, None, group))
+            (self.splits[split] if split else self.unsplit).append(example)
 
 
 class FoundTask(NamedTuple):
@@ -103,6 +123,8 @@ class FoundTask(NamedTuple):
     language: str
     path: Path
     read: Callable[[], TaskData]
+    # The data set that its rows belong to, where a table names several.
+    domain: str = ""
 
     @property
     def text_language(self) -> str:

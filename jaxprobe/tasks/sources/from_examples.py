@@ -1,5 +1,6 @@
 """From the examples in a task's files to its folds, and to the task."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.sources.splitting import (
     complete_splits,
+    count_bundles,
     cross_validation_folds,
     draw,
     draw_sentences,
@@ -46,8 +48,7 @@ def make_folds(
         whole: Examples = data.splits
     elif 0 < len(data.unsplit) < config.cross_validate_below and sum(map(bool, data.parts)) == 1:
         rows = choose(data.unsplit, config.sentences, seed)
-        bundles = len({example.group or example.text for example in rows})
-        count = max(min(bundles, _MOST_FOLDS), _FEWEST_FOLDS)
+        count = max(min(count_bundles(rows), _MOST_FOLDS), _FEWEST_FOLDS)
         parts = cross_validation_folds(rows, count, seed, objective)
         turns = [parts[turn:] + parts[:turn] for turn in range(count)]
         return [
@@ -58,6 +59,16 @@ def make_folds(
             }
             for test, validation, *rest in turns
         ], f"every row was tested once, by {count}-fold cross-validation"
+    elif (
+        not config.resplit
+        and not data.splits["test"]
+        and data.splits["train"]
+        and data.splits["validation"]
+    ):
+        # Publishers often keep the test labels to themselves, and papers then report on `dev`.
+        splits = data.splits | {"validation": [], "test": data.splits["validation"]}
+        whole, how = complete_splits(dataclasses.replace(data, splits=splits), seed, objective)
+        how = f"the given validation split served as the test split, and {how}"
     else:
         missing = [split for split in ("train", "test") if not data.splits[split]]
         # A table without a split column leaves the splitting to us.
@@ -130,17 +141,26 @@ def _tree_task(source: FoundTask, fold: Examples) -> TreeTask:
 def _columns(source: FoundTask, examples: Sequence[Example]) -> dict[str, Any]:
     """The fields of a task that has an item for each example."""
 
-    def items(span_of: Callable[[Example], Any]) -> Items:
-        language = source.text_language
-        sentences = [Sentence(example.text, language, span_of(example)) for example in examples]
-        return Items(sentences, np.zeros(len(sentences), bool))
+    language = source.text_language
+
+    def items(sentence_of: Callable[[Example], Sentence]) -> Items:
+        return Items(list(map(sentence_of, examples)), np.zeros(len(examples), bool))
+
+    def whole(row: Example) -> Sentence:
+        # Two words in two sentences are read each in its own.
+        return Sentence(row.text, language, row.span, None if row.head else row.text2, row.messages)
+
+    def second_word(row: Example) -> Sentence:
+        return Sentence(row.text2 or row.text, language, row.head)
 
     return {
         "suite": "word" if any(example.span for example in examples) else "sentence",
         "name": source.name,
         "language": source.language,
-        "items": items(lambda example: example.span),
-        "partners": items(lambda example: example.head) if examples and examples[0].head else None,
+        "condition": source.domain,
+        "domain": source.domain,
+        "items": items(whole),
+        "partners": items(second_word) if examples and examples[0].head else None,
         "groups": np.array([example.group for example in examples], object),
     }
 

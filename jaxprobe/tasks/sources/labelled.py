@@ -1,15 +1,17 @@
 """The sources of labelled tasks: task files and tables, and treebanks."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxprobe.config.loading import changed_keys
 from jaxprobe.config.settings import Config
+from jaxprobe.data.io import hub
+from jaxprobe.data.io.records import is_frame
 from jaxprobe.data.io.values import lookalikes
 from jaxprobe.data.languages import language_code, select_languages
 from jaxprobe.data.task_files.examples import (
@@ -19,7 +21,6 @@ from jaxprobe.data.task_files.examples import (
     TASK_FILES,
     FoundTask,
     TaskData,
-    same_text,
     task_name,
 )
 from jaxprobe.data.task_files.finding import find_tasks
@@ -41,10 +42,11 @@ from jaxprobe.tasks.sources.base import (
     size_range,
 )
 from jaxprobe.tasks.sources.from_examples import make_folds, make_task
+from jaxprobe.tasks.sources.splitting import POOLED, join_groups
 
 # `--task_data=python:NAME` takes its table from one of these.
 TABLE_PREFIX = "python:"
-TABLES = Plugins[Callable[[], pd.DataFrame]]("jaxprobe.task_sources")
+TABLES = Plugins[Callable[[], Any]]("jaxprobe.task_sources")
 
 Finder = Callable[[Config], list[FoundTask]]
 
@@ -54,34 +56,66 @@ def _load(
     config: Config,
     extra_languages: Sequence[str] = (),
     *,
-    spares_test_only: bool = False,
+    are_treebanks: bool = False,
 ) -> Experiment:
-    """With `spares_test_only`, not even `resplit` trains on a language that has only test rows."""
     sources = find(config)
     if config.languages:
         languages = select_languages(config.languages, [source.language for source in sources])
         sources = [source for source in sources if source.language in languages]
-    loaded: dict[int, tuple[LabelledTask, dict[str, Any]]] = {}
-    test_only, notices = {}, []
-    for place, source in enumerate(sources):
-        notices += (data := source.read()).notices
-        if data.splits["test"] and sum(map(bool, data.parts)) == 1:
-            test_only[place] = data
-        else:
-            loaded[place] = _load_task(config, source, data)
-    # Where another language has training rows, test rows stay what they are.
-    trained = {task.name for task, _ in loaded.values() if spares_test_only or not config.resplit}
-    for place, data in test_only.items():
-        loaded[place] = _load_task(config, sources[place], data, sources[place].name in trained)
-    tasks = [loaded[place][0] for place in sorted(loaded)]
-    counts = {task.title: loaded[place][1] for place, task in enumerate(tasks)}
+    tasks, counts, notices = [], {}, []
+    for _, own in itertools.groupby(sources, key=lambda source: source.name):
+        parts = [(source, source.read()) for source in own]
+        notices += [notice for _, data in parts for notice in data.notices]
+        for task, facts in _load_parts(config, parts, are_treebanks):
+            tasks.append(task)
+            counts[task.title] = facts
 
     tables = (table for task in tasks for table in (task.items, task.partners) if table)
     items = Items.of(sentence for table in tables for sentence in table.sentences)
     names = dict.fromkeys(task.name for task in tasks)
     outline = f"{', '.join(names)}, in {listed(sorted({task.language for task in tasks}))}"
-    notices += _doubts(config, tasks, counts)
+    notices = [*dict.fromkeys(notices), *_doubts(config, tasks, counts)]
     return Experiment(config, items, tasks, {"tasks": counts}, notices, outline)
+
+
+def _load_parts(
+    config: Config, parts: Sequence[tuple[FoundTask, TaskData]], are_treebanks: bool
+) -> list[tuple[LabelledTask, dict[str, Any]]]:
+    """One task in each of its languages and domains."""
+    join_groups([data for _, data in parts])
+    only_test = [bool(data.splits["test"]) and sum(map(bool, data.parts)) == 1 for _, data in parts]
+    # Where another language has training rows, test rows stay what they are.
+    spares = not all(only_test) and (are_treebanks or not config.resplit)
+    loaded = [
+        _load_task(config, source, data, spares and is_only_test)
+        for (source, data), is_only_test in zip(parts, only_test, strict=True)
+    ]
+    are_split_here = any(
+        data.unsplit or (data.keeps_test and facts["split"] == POOLED)
+        for (_, data), (_, facts) in zip(parts, loaded, strict=True)
+    )
+    if "transfer" in config.analyses and are_split_here and not are_treebanks:
+        _check_groups(config, [task for task, _ in loaded])
+    return loaded
+
+
+def _check_groups(config: Config, tasks: Sequence[LabelledTask]) -> None:
+    """A probe that trained on a row knows its translation's label, whatever the label means."""
+    groups = [set(task.groups) for task in tasks]
+    are_linked = len(set.union(*groups)) < sum(map(len, groups)) and not any(
+        "" in own for own in groups
+    )
+    if len(tasks) > 1 and config.columns.group is None and not are_linked:
+        kind = (
+            "rewordings of rows in another domain"
+            if tasks[0].domain
+            else "translations of each other"
+        )
+        raise JaxprobeError(
+            f"transfer needs to know whether rows of {tasks[0].name} are {kind}, or it could test "
+            "on one and train on the other. If they are, give such rows one value in a column, and "
+            "name it with --set columns.group=HEADING. If none are, use --set columns.group=none."
+        )
 
 
 def _find_in_files(config: Config) -> list[FoundTask]:
@@ -95,17 +129,21 @@ def _find_in_files(config: Config) -> list[FoundTask]:
 
 
 def _all_in_files(config: Config) -> list[FoundTask]:
-    columns = config.columns.model_dump(exclude_none=True)
-    if config.task_data is None or not config.task_data.startswith(TABLE_PREFIX):
-        return find_tasks(_path(config), columns, config.objective)
-    name = config.task_data.removeprefix(TABLE_PREFIX)
+    find = functools.partial(
+        find_tasks,
+        columns=config.columns.model_dump(exclude_none=True),
+        objective=config.objective,
+        missing_labels=config.missing_labels,
+    )
+    given = config.task_data or ""
+    if not given.startswith(TABLE_PREFIX):
+        return find(given if given.startswith(hub.PREFIX) else _path(config))
+    name = given.removeprefix(TABLE_PREFIX)
     if name not in TABLES.all():
         raise unknown("task source", name, TABLES.all())
-    if not isinstance(table := TABLES.all()[name](), pd.DataFrame):
+    if not is_frame(table := TABLES.all()[name]()):
         raise JaxprobeError(f"The task source {name} gave {type(table).__name__}, not a DataFrame.")
-    sources = find_tasks(table, columns, config.objective)
-    has_one_task = len({source.name for source in sources}) == 1 and "task" not in table
-    return [source._replace(name=name) for source in sources] if has_one_task else sources
+    return find(table, name=name)
 
 
 def _path(config: Config) -> Path:
@@ -123,6 +161,13 @@ def _load_task(
     """With its counts for run.json."""
     folds, how_split = make_folds(config, source, data, is_test_only)
     task = make_task(source, folds, config.objective)
+    has_no_training = bool(data.splits["train"]) and not len(task.folds[0].train)
+    if not is_test_only and len(task.overlap) and (task.overlap.all() or has_no_training):
+        raise JaxprobeError(
+            f"{source.path}: the training and test rows of {task.title} have the same sentences or "
+            "groups, so nothing unseen is left to test on. Correct the splits, or have new ones "
+            "made: remove the split column, or ignore it with --set columns.split="
+        )
     if not task.trainable and not is_test_only:
         train, validation, test, _ = min(task.folds, key=lambda fold: len(fold.validation))
         raise JaxprobeError(
@@ -134,18 +179,29 @@ def _load_task(
 
 def _counts(task: LabelledTask, data: TaskData) -> dict[str, Any]:
     """For run.json. The sizes are those of the first fold."""
-    train, validation, test = parts = task.folds[0][:3]
-    keys = [(same_text(sentence.text), sentence.span) for sentence in task.items.sentences]
-    seen = {keys[row] for row in np.r_[train.rows, validation.rows].tolist()}
+    parts = task.folds[0][:3]
     return {
         "suite": task.suite,
         "in_files": sum(map(len, data.parts)) + data.unlisted,
         "skipped": dict(data.skipped),
         "sampled": {split: len(part) for split, part in zip(SPLITS, parts, strict=True)},
         "repeated": sum(len(part) - len(np.unique(part.rows)) for part in parts),
-        "test_sentences_seen": sum(keys[row] in seen for row in test.rows.tolist()),
+        "test_sentences_seen": int(task.overlap.sum()),
+        "kind": _kind(task),
         "fingerprint": task.fingerprint,
     }
+
+
+def _kind(task: LabelledTask) -> str:
+    """What one item is."""
+    first = task.items.sentences[0]
+    if task.partners and task.partners.sentences[0].text != first.text:
+        return "word pair"
+    if first.span:
+        return "word"
+    if first.messages:
+        return "conversation"
+    return "sentence" if first.text2 is None else "sentence pair"
 
 
 def _doubts(config: Config, tasks: Sequence[LabelledTask], counts: dict[str, Any]) -> list[str]:
@@ -154,16 +210,18 @@ def _doubts(config: Config, tasks: Sequence[LabelledTask], counts: dict[str, Any
 
     def shortfall(task: LabelledTask) -> int:
         is_asked_for = task.suite == "sentence" and not config.cross_validate_below
-        return len(task.folds[0].train) % config.sentences * is_asked_for
+        return len(task.folds[0].train) % config.sentences if is_asked_for else 0
 
     doubts = {
         f"Too small to trust, with under {ENOUGH_TEST_SENTENCES} test sentences": [
-            task.title for task in tasks if len(task.scored.rows) < ENOUGH_TEST_SENTENCES
+            task.title
+            for task in tasks
+            if len(np.unique(task.scored.rows[~task.overlap])) < ENOUGH_TEST_SENTENCES
         ],
         "With test rows only, so scored only by --analyses=transfer": [
             task.title for task in tasks if task.is_test_only
         ],
-        "Test sentences that training or validation also has (see `jaxprobe audit`)": counted(
+        "Test items that training also has, which only accuracy_with_overlap counts": counted(
             lambda task: counts[task.title]["test_sentences_seen"]
         ),
         "Test classes that training never sees": counted(
@@ -175,7 +233,7 @@ def _doubts(config: Config, tasks: Sequence[LabelledTask], counts: dict[str, Any
             if (alike := lookalikes(task.classes.tolist()))
         ],
         "Sentences repeated within a split": counted(
-            lambda task: counts[task.title]["repeated"] * (task.suite == "sentence")
+            lambda task: counts[task.title]["repeated"] if task.suite == "sentence" else 0
         ),
         "Rows left out for an empty sentence or label": counted(
             lambda task: sum(counts[task.title]["skipped"].values())
@@ -210,50 +268,65 @@ def _fingerprints(data: Data) -> list[Fingerprints]:
 
 def _describe(config: Config, data: Data) -> Description:
     tasks = data["tasks"].values()
-    kind = "word" if any(facts.get("suite") == "word" for facts in tasks) else "sentence"
-    sizes = [facts["sampled"]["train"] for facts in tasks]
+    names = {title.split()[0] for title in data["tasks"]}
+    kinds = sorted({facts.get("kind") or facts.get("suite", "sentence") for facts in tasks})
+    kind = " and ".join(kinds)
+    each = "task, language and domain" if config.columns.domain else "task and language"
     score = "R²" if config.objective == "numbers" else "accuracy"
-    method = f"Each task and language had a probe of its own, scored by {score} on its test split."
-    for how in dict.fromkeys(filter(None, (facts["split"] for facts in tasks))):
-        method += f" In making the splits, {how}."
-    if kind == "word":
-        method += " A word's vector was pooled over its pieces, with the whole sentence as context."
-    if any(title.split()[0] == TREE_TASK for title in data["tasks"]):
-        method += (
-            f" Trees were predicted by a structural probe of rank {config.tree.hidden[-1]} (Hewitt "
+    is_papers = kinds == ["sentence"] and not names.isdisjoint(TASK_FILES)
+    method = (
+        ["The tasks follow Ravishankar et al. (2019) and Conneau et al. (2018)."]
+        if is_papers
+        else []
+    )
+    if names != {TREE_TASK}:
+        method.append(f"Each {each} had a probe of its own, scored by {score} on its test items.")
+    if TREE_TASK in names:
+        method.append(
+            f"Trees were predicted by a structural probe of rank {config.tree.hidden[-1]} (Hewitt "
             "& Manning 2019), and scored by UUAS without punctuation."
         )
-    is_papers = (
-        any(title.split()[0] in TASK_FILES for title in data["tasks"]) and kind == "sentence"
-    )
+    for how in dict.fromkeys(filter(None, (facts["split"] for facts in tasks))):
+        method.append(f"In making the splits, {how}.")
+    # Only folders that record `kind` have scores without the overlap.
+    if any("kind" in facts and facts["test_sentences_seen"] for facts in tasks):
+        method.append("Test items that training also had were left out of the scores.")
+    method += [_HOW_READ[own] for own in kinds if own in _HOW_READ]
+    sizes = [facts["sampled"]["train"] for facts in tasks]
+    source = f"from {short_name(config.task_data)}, with {size_range(sizes)} training {kind}s"
+    outline = f"1 {kind} task {source}"
+    if len(sizes) > 1:
+        is_repeated = len({title.rpartition(" in ")[0] for title in data["tasks"]}) < len(sizes)
+        counting = f", counting each {each} apart," if is_repeated else ""
+        outline = f"{len(sizes)} {kind} tasks{counting} {source} each"
     return Description(
-        f"{len(sizes)} {kind} tasks, counting each language's, from "
-        f"{short_name(config.task_data)}, with {size_range(sizes)} training {kind}s each",
-        "The tasks follow Ravishankar et al. (2019) and Conneau et al. (2018). " * is_papers
-        + method,
-        _PAPER * is_papers,
-        [config.task_data or ""],
+        outline, " ".join(method), _PAPER if is_papers else "", [config.task_data or ""]
     )
 
 
+_HOW_READ = {
+    "sentence pair": "The two sentences of a pair were encoded together.",
+    "word pair": "Each word of a pair was encoded in its own sentence, and their vectors joined.",
+}
 _PAPER = "Ravishankar et al. 2019. Multilingual Probing of Deep Pre-Trained Contextual Encoders."
-_NOTE = "A task counts once for each language."
-SENTENCE_HEADLINE = Headline("sentence", "sentence", "accuracy", _NOTE, True, main_layer="mean")
+SENTENCE_HEADLINE = Headline(
+    "sentence", "sentence", "accuracy", by_language=True, main_layer="mean"
+)
 FILES = Source(
     LabelledTask,
     functools.partial(_load, _find_in_files),
     keys=(
         *("task_data", "resplit", "eval_sentences", "columns", "objective", "cross_validate_below"),
-        *("train_languages", "centre_languages", "erase"),
+        *("missing_labels", "train_languages", "centre_languages", "erase"),
     ),
     example_config="custom",
     changes=lambda before, now: changed_keys(before, now, ["eval_sentences", "objective", "tree"]),
     fingerprints=_fingerprints,
     headlines=[
         SENTENCE_HEADLINE,
-        Headline("sentence regression", "sentence", "r2", _NOTE, by_language=True),
-        Headline("word", "word", "accuracy", _NOTE, by_language=True),
-        Headline("word regression", "word", "r2", _NOTE, by_language=True),
+        Headline("sentence regression", "sentence", "r2", by_language=True),
+        Headline("word", "word", "accuracy", by_language=True),
+        Headline("word regression", "word", "r2", by_language=True),
         Headline("trees", "word", "uuas", "chain links each word to the next.", by_language=True),
     ],
     describe=_describe,
@@ -263,9 +336,12 @@ TREEBANKS = FILES._replace(
     load=functools.partial(
         _load,
         lambda config: find_treebank_tasks(_path(config), config.tasks),
-        spares_test_only=True,
+        are_treebanks=True,
     ),
-    keys=("tree", *set(FILES.keys) - {"columns", "objective", "cross_validate_below"}),
+    keys=(
+        "tree",
+        *set(FILES.keys) - {"columns", "missing_labels", "objective", "cross_validate_below"},
+    ),
     example_config="syntax",
     claim=Source._field_defaults["claim"],
 )

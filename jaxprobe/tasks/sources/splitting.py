@@ -1,16 +1,18 @@
 """Making the splits and folds that a task lacks, and cutting splits down to size.
 
 A bundle is a set of examples that must stay on one side of every split: those that share a
-sentence or a group, directly or through others.
+sentence or a group, directly or through others. Sentences are the same if a reader would say so.
 """
 
 import collections
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from jaxprobe.data.corpora.corpus import components, hashes
+from jaxprobe.data.sameness import same_group, same_sentence
 from jaxprobe.data.task_files.examples import SPLITS, Example, TaskData
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.hashing import text_digest
@@ -19,7 +21,32 @@ Examples = dict[str, list[Example]]
 # Each class is dealt out in these turns, which give the paper's ratio of 10:1:1.
 _THREE_WAYS = ("train", "test", "validation", *["train"] * 9)
 _TWO_WAYS = ("train", "validation", *["train"] * 9)
-_GROUPS_TO_DEAL_BY_NAME = 100
+# From this many groups, chance alone makes folds or splits even enough.
+_GROUPS_TO_FOLD_BY_NAME = 100
+_GROUPS_TO_SPLIT_BY_NAME = 1_000
+POOLED = "all sentences were pooled and divided 10:1:1"
+
+
+def join_groups(parts: Sequence[TaskData]) -> None:
+    """Gives each group of a task one name in all its languages and domains.
+
+    Where the splits are ours to make, groups that share a sentence in any language become one.
+    """
+    if not any(row.group for data in parts for rows in data.parts for row in rows):
+        return
+    spelled = functools.cache(same_group)
+    for rows in (rows for data in parts for rows in data.parts):
+        rows[:] = [row._replace(group=spelled(row.group)) for row in rows]
+    unsplit = [row for data in parts for row in data.unsplit]
+    numbers, name_of = _bundle_numbers(unsplit, by_sentence=False), {}
+    for number, group in sorted(
+        zip(numbers, (row.group for row in unsplit), strict=True), reverse=True
+    ):
+        if group:
+            name_of[number] = group
+    joined = (name_of.get(number, "") for number in numbers)
+    for data in parts:
+        data.unsplit[:] = [row._replace(group=next(joined)) for row in data.unsplit]
 
 
 def complete_splits(data: TaskData, seed: int, objective: str = "classes") -> tuple[Examples, str]:
@@ -31,9 +58,15 @@ def complete_splits(data: TaskData, seed: int, objective: str = "classes") -> tu
     """
     train, validation, test = (data.splits[split] for split in SPLITS)
     is_bundled = any(example.span or example.group for part in data.parts for example in part)
+    how = "the training split was divided 10:1 into training and validation"
     if train and validation and test:
-        return _without_leaks(data.splits) if is_bundled else (data.splits, "")
-    is_plain = not is_bundled and objective == "classes"
+        if len(unseen := _apart_from(validation, test)) * 2 >= len(validation) or (
+            unseen and is_bundled
+        ):
+            return _without_leaks(data.splits) if is_bundled else (data.splits, "")
+        how += ", since the given validation split repeats the test split"
+    has_pairs = any(example.text2 for part in data.parts for example in part[:1])
+    is_plain = not is_bundled and not has_pairs and objective == "classes"
 
     def deal(parts: Sequence[Sequence[Example]], turns: Sequence[str]) -> Examples:
         if is_plain:
@@ -41,18 +74,16 @@ def complete_splits(data: TaskData, seed: int, objective: str = "classes") -> tu
         return _deal_bundles(_pooled(parts), turns, seed, objective)
 
     if test and (source := train or validation):
-        name = "training" if train else "validation"
-        how = f"the {name} split was divided 10:1 into training and validation"
-        seen = {example.text for example in source}
-        fresh_test = [example for example in test if example.text not in seen]
-        if is_plain and 2 * len(fresh_test) > len(test):
+        how = how if train else how.replace("training", "validation", 1)
+        fresh_test = _apart_from(test, source)
+        if not is_bundled and 2 * len(fresh_test) > len(test):
             classes = {example.label for example in _unambiguous(source)}
-            if len(classes & {example.label for example in fresh_test}) > 1:
-                return deal([source], _TWO_WAYS) | {"test": fresh_test}, how
+            if not is_plain or len(classes & {example.label for example in fresh_test}) > 1:
+                # Beside a published training split, test items that it has are scored apart.
+                return deal([source], _TWO_WAYS) | {"test": test if train else fresh_test}, how
         if train or data.keeps_test or not is_plain:
             return deal([_apart_from(source, test)], _TWO_WAYS) | {"test": test}, how
-    pooled = deal([data.unsplit, train, validation, test], _THREE_WAYS)
-    return pooled, "all sentences were pooled and divided 10:1:1"
+    return deal([data.unsplit, train, validation, test], _THREE_WAYS), POOLED
 
 
 def draw(
@@ -90,32 +121,54 @@ def cross_validation_folds(
             f"{count} folds need {count} different sentences or groups, and there are "
             f"{len(bundles)}. Add rows, or use smaller groups."
         )
-    if len(bundles) >= _GROUPS_TO_DEAL_BY_NAME and all(example.group for example in examples):
-        # By its name alone, so that a group has one fold in all the languages of parallel data.
-        folds: list[list[Example]] = [[] for _ in range(count)]
-        for bundle in bundles:
-            name = min(example.group for example in bundle)
-            folds[int.from_bytes(text_digest(f"folds {seed}", name)) % count] += bundle
-        if all(folds):
-            return folds
+    if len(bundles) >= _GROUPS_TO_FOLD_BY_NAME and (folds := _by_name(bundles, count, seed)):
+        return folds
     # The largest go first, so that the small ones can even the folds out.
     return _share_out(sorted(bundles, key=len, reverse=True), [1] * count, objective)
 
 
+def count_bundles(examples: Sequence[Example]) -> int:
+    return len(set(_bundle_numbers(examples)))
+
+
+def _by_name(
+    bundles: Sequence[Sequence[Example]], count: int, seed: int
+) -> list[list[Example]] | None:
+    """By their groups' names alone, so that parallel languages agree even if one lacks rows."""
+    if not all(example.group for bundle in bundles for example in bundle):
+        return None
+    parts: list[list[Example]] = [[] for _ in range(count)]
+    for bundle in bundles:
+        name = min(example.group for example in bundle)
+        parts[int.from_bytes(text_digest(f"folds {seed}", name)) % count] += bundle
+    return parts if all(parts) else None
+
+
 def _deal(examples: Sequence[Example], turns: Sequence[str], seed: int) -> Examples:
+    """Other spellings of a sentence follow the first."""
+    spellings = collections.defaultdict(list)
+    for example in examples:
+        spellings[example.content].append(example)
+    twins = {min(rows): sorted(rows) for rows in spellings.values()}
     splits: Examples = {split: [] for split in SPLITS}
-    for members in _ranked_classes(examples, f"split {seed}", "classes"):
+    for members in _ranked_classes(twins, f"split {seed}", "classes"):
         for index, (_, example) in enumerate(members):
-            splits[turns[index % len(turns)]].append(example)
+            splits[turns[index % len(turns)]] += twins[example]
     return splits
 
 
 def _deal_bundles(
     examples: Sequence[Example], turns: Sequence[str], seed: int, objective: str
 ) -> Examples:
+    bundles = _bundles(examples, f"split {seed}")
+    splits: Examples = {split: [] for split in SPLITS}
+    if len(bundles) >= _GROUPS_TO_SPLIT_BY_NAME and (parts := _by_name(bundles, len(turns), seed)):
+        for split, part in zip(turns, parts, strict=True):
+            splits[split] += part
+        return splits
     shares = collections.Counter(turns)
-    parts = _share_out(_bundles(examples, f"split {seed}"), list(shares.values()), objective)
-    return {split: [] for split in SPLITS} | dict(zip(shares, parts, strict=True))
+    parts = _share_out(bundles, list(shares.values()), objective)
+    return splits | dict(zip(shares, parts, strict=True))
 
 
 def _share_out(
@@ -140,11 +193,22 @@ def _share_out(
     return parts
 
 
-def _bundle_numbers(examples: Sequence[Example]) -> list[int]:
-    texts = hashes(example.text for example in examples)
+def _bundle_numbers(examples: Sequence[Example], by_sentence: bool = True) -> list[int]:
+    """Pairs that share either sentence are one bundle, unless that chains most of them together."""
+    if not examples:
+        return []
+    contents = hashes(example.content for example in examples)
     groups = hashes((example.group,) for example in examples)
     grouped = np.array([bool(example.group) for example in examples], bool)
-    return components(texts[grouped], groups[grouped], texts).tolist() if examples else []
+    starts, ends = contents[grouped], groups[grouped]
+    if by_sentence and examples[0].text2:
+        sentences = hashes(
+            same_sentence(text or "") for row in examples for text in (row.text, row.text2)
+        )
+        numbers = components(np.r_[starts, contents.repeat(2)], np.r_[ends, sentences], contents)
+        if np.unique(numbers, return_counts=True)[1].max() * len(_THREE_WAYS) <= len(examples):
+            return numbers.tolist()
+    return components(starts, ends, contents).tolist()
 
 
 def _bundles(examples: Sequence[Example], salt: str) -> list[list[Example]]:
@@ -160,8 +224,8 @@ def _bundles(examples: Sequence[Example], salt: str) -> list[list[Example]]:
 
 def _apart_from(examples: Sequence[Example], others: Sequence[Example]) -> list[Example]:
     """Those that share neither a sentence nor a group with `others`."""
-    texts, groups = {row.text for row in others}, {row.group for row in others} - {""}
-    return [row for row in examples if row.text not in texts and row.group not in groups]
+    contents, groups = {row.content for row in others}, {row.group for row in others} - {""}
+    return [row for row in examples if row.content not in contents and row.group not in groups]
 
 
 def _without_leaks(splits: Examples) -> tuple[Examples, str]:
@@ -179,8 +243,8 @@ def _pooled(parts: Sequence[Sequence[Example]]) -> list[Example]:
     """A sentence that two parts have is taken from the first, so that no tree is doubled."""
     pooled: list[Example] = []
     for part in parts:
-        texts = {example.text for example in pooled}
-        pooled += [example for example in part if example.text not in texts]
+        texts = {(example.text, example.text2) for example in pooled}
+        pooled += [example for example in part if (example.text, example.text2) not in texts]
     return pooled
 
 
@@ -193,7 +257,8 @@ def _ranked_classes(
 ) -> list[list[tuple[bytes, Example]]]:
     classes = collections.defaultdict(list)
     for example in examples:
-        classes[_stratum(example, objective)].append((text_digest(salt, example.text), example))
+        rank = text_digest(salt, example.text + (example.text2 or ""))
+        classes[_stratum(example, objective)].append((rank, example))
     return [sorted(members) for members in classes.values()]
 
 
