@@ -22,6 +22,8 @@ _WIDEST_CELL = 0.6
 _CELL_PADDING = 0.025
 # Of a fitted scale, so that colours do not make much of the last digit.
 _LEAST_RANGE = 0.05
+# Room for the name of the rows.
+_INDENT = LINE + GAP
 _BAR = 0.07
 _BAR_BESIDE, _BAR_BELOW = 0.5, _BAR + 2 * LINE + 4 * GAP
 _COLLAPSED_CELL: dict[str, Any] = {"fill": False, "ec": style.WARNING, "lw": 1, "clip_on": False}
@@ -50,7 +52,7 @@ def heatmaps(chart: Heatmaps) -> Iterator[Figure]:
     if scale.is_shared:
         scale = scale._replace(limits=_limits(scale, panels))
     left = 2 * GAP + max(width_of(label) for panel in panels for label in _row_labels(panel))
-    left += LINE + GAP if chart.down else 0
+    left += _INDENT if chart.down else 0
     has_aside = any(panel.aside is not None for panel in panels)
     room = figure_width() - left - (_BAR_BESIDE if has_aside or not scale.is_shared else GAP)
     texts = [
@@ -85,13 +87,15 @@ def _row_height(panel: Panel) -> float:
 
 
 def _title(panel: Panel) -> str:
-    return wrapped(panel.title, figure_width() - 2 * GAP - _BAR_BESIDE * (panel.aside is not None))
+    beside = 0 if panel.aside is None else _BAR_BESIDE
+    return wrapped(panel.title, figure_width() - 2 * GAP - _INDENT - beside)
 
 
 def _heights(panel: Panel) -> tuple[float, float]:
     """Of its heading and of its cells."""
-    has_heading = bool(panel.title) or panel.aside is not None
-    heading = 2 * GAP + has_heading * (lines_in([_title(panel)]) * LINE + GAP)
+    heading = 2 * GAP
+    if panel.title or panel.aside is not None:
+        heading += lines_in([_title(panel)]) * LINE + GAP
     return heading, len(panel.values) * _row_height(panel)
 
 
@@ -123,7 +127,8 @@ def _draw(chart: Heatmaps, left: float, cell: float) -> Figure:
     labels, rotation, label_height = _column_labels(list(panels[0].values), cell)
     width = cell * len(labels)
     has_bar_below = bool(scale.title) and scale.is_shared
-    below = label_height + 2 * GAP + bool(across) * (LINE + GAP) + has_bar_below * _BAR_BELOW
+    below = label_height + 2 * GAP + (LINE + GAP if across else 0)
+    below += _BAR_BELOW if has_bar_below else 0
     top = height = below + sum(sum(_heights(panel)) for panel in panels)
     figure = Figure((figure_width(), height))
 
@@ -135,7 +140,8 @@ def _draw(chart: Heatmaps, left: float, cell: float) -> Figure:
     for panel in panels:
         heading, cells = _heights(panel)
         top -= heading + cells
-        figure.text(GAP / figure_width(), (top + cells + GAP) / height, _title(panel), va="bottom")
+        corner = ((GAP + _INDENT) / figure_width(), (top + cells + GAP) / height)
+        figure.text(*corner, _title(panel), va="bottom")
         axes = axes_at(left, top, width, cells)
         shades = _fill(axes, panel, scale, cell)
         if not scale.is_shared:

@@ -13,7 +13,7 @@ import jinja2
 import numpy as np
 
 from jaxprobe.analyses.registry import with_users
-from jaxprobe.config.settings import SAMPLE_CORPUS
+from jaxprobe.config.settings import SAMPLE_CORPUS, Config
 from jaxprobe.report import methods
 from jaxprobe.report.exports import as_csv, as_latex, texts
 from jaxprobe.report.workers import render_all
@@ -89,8 +89,12 @@ def report_on_run(folder: RunFolder) -> bool:
 
 @functools.lru_cache(maxsize=1)  # the terminal and the report both show them
 def views(runs: Collection) -> list[View]:
+    """A command that adds one analysis to the usual ones asks that question, so it comes first."""
     analyses = with_users(runs.results.analysis.unique())
-    return [view for analysis in analyses.values() for view in analysis.show(runs)]
+    added = set(runs.setups[-1][1].config.analyses) - set(Config().analyses)
+    asked = added if len(added) == 1 else set()
+    names = sorted(analyses, key=lambda name: not (analyses[name].follows or name in asked))
+    return [view for name in names for view in analyses[name].show(runs)]
 
 
 def _marks_a_collapse(chart: Chart) -> bool:

@@ -272,9 +272,11 @@ def layer_curves(
 
 
 def titled(scores: pd.DataFrame) -> pd.DataFrame:
-    """Adds `title`: the task, with its language if there are several."""
+    """Adds `title`: the task, the language or both, as tells them apart."""
     if scores.language.nunique() == 1:
         return scores.assign(title=scores.task)
+    if scores.task.nunique() == 1:
+        return scores.assign(title=scores.language)
     return scores.assign(title=scores.task + ", " + scores.language)
 
 
@@ -372,7 +374,12 @@ def _best_table(headline: Headline, title: str, scores: pd.DataFrame) -> Table:
         cells = cells.join(pivot(baselines, ["task", "language"]), on=["task", "language"])
     # What all lines share goes in the title, to keep the table narrow.
     shared = {column: cells[column].iloc[0] for column in key[:3] if cells[column].nunique() == 1}
-    about = ", ".join(cell for cell in shared.values() if cell not in (ALL, "und"))
+    words = {"series": "", "task": "on ", "language": "in "}
+    about = " ".join(
+        word + shared[column]
+        for column, word in words.items()
+        if shared.get(column, ALL) not in (ALL, "und")
+    )
     headings = dict(zip(key, ("Task", "Language", "Encoder", "Layer"), strict=True))
     notes = [_choice_of_layer(layered, best), in_words(headline.note), *explained(signs)]
     if "Low" in cells:
@@ -383,7 +390,7 @@ def _best_table(headline: Headline, title: str, scores: pd.DataFrame) -> Table:
         cells.drop(columns=list(shared)).rename(columns=headings),
         " ".join(filter(None, notes)),
         is_main=True,
-        marks=signs.to_frame(metric_name(headline.metric)),
+        marks=pd.DataFrame(dict.fromkeys(map(metric_name, scores.metric.unique()), signs)),
     )
 
 
@@ -430,7 +437,7 @@ def _mean_table(
         with_index(cells.rename(columns=metric_name), "Encoder or baseline"),
         " ".join(filter(None, [*notes, *explained(signs)])),
         is_main=is_main,
-        marks=signs.to_frame(metric_name(headline.metric)),
+        marks=pd.DataFrame(dict.fromkeys(map(metric_name, scores.metric.unique()), signs)),
     )
 
 
@@ -452,14 +459,23 @@ def task_tables(
     for headline, scores in analysis_scores(runs, analysis, metric):
         title = f"{metric_name(headline.metric.removesuffix('_before'))} on {subject}"
         if is_main:
-            yield from answer_tables(runs, headline, title, scores)
+            yield from answer_tables(runs, headline, title, with_baselines(runs, scores))
         cells = task_cells(runs, headline, highest_layers(scores))
         yield Table(f"{headline.name} {headline.metric}", f"{title}, by task", cells)
+
+
+def with_baselines(runs: Collection, scores: pd.DataFrame) -> pd.DataFrame:
+    """Those of `probe` on the same tasks, if the scores have none of their own."""
+    if (scores.layer == "").any():
+        return scores
+    tasks = scores[["suite", "task", "language", "condition", "metric"]].drop_duplicates()
+    baselines = select(runs.results, analysis="probe", layer="").merge(tasks)
+    return pd.concat([scores, baselines], ignore_index=True)
 
 
 def task_views(runs: Collection, analysis: str, subject: str, metric: str = "") -> Iterator[View]:
     """The main figure and tables of an analysis that gives each task one score."""
     for headline, scores in analysis_scores(runs, analysis, metric):
-        up = metric_name(headline.metric)
+        up, scores = metric_name(headline.metric), with_baselines(runs, scores)
         yield from task_figures(runs, headline.name, f"{up} on {subject},", scores, up, True)
     yield from task_tables(runs, analysis, subject, metric, is_main=True)

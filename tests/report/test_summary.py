@@ -115,6 +115,21 @@ def test_a_task_has_its_own_panel_and_a_mean_says_so(runs_of):
     assert named(runs, "word summary").is_main
 
 
+def test_the_analysis_that_a_command_adds_comes_first(runs_of, capsys):
+    erased = [
+        row("Number", layer, value, metric, analysis="erase")
+        for layer, values in ((3, (0.9, 0.5, -1, -9)), (9, (0.8, 0.7, -2, -3)))
+        for metric, value in zip(
+            ("accuracy_before", "accuracy", "validation_score_before", "validation_score"),
+            values,
+            strict=True,
+        )
+    ]
+    runs = runs_of(TESTED + erased, {"analyses": ["probe", "erase"]})
+    assert writing.views(runs)[0].name == "word erase by layer"
+    assert ["3", "0.900", "0.500"] in printed(capsys, runs)
+
+
 def test_sites_are_separate_series(runs_of):
     runs = runs_of([row("UPOS", layer, 0.2, site="neurons") for layer in (3, 9)] + TESTED[:3])
     lines = named(runs, "word by layer", Figure).chart.panels["UPOS"].lines

@@ -145,9 +145,8 @@ def _before_and_after(
     lines = [
         before.assign(series=before.series + ", before"),
         after.assign(series=after.series + ", after"),
-        arrange.select(runs.results, analysis="probe", metric=metric, layer="").merge(tasks),
     ]
-    scores = pd.concat(lines, ignore_index=True)
+    scores = arrange.with_baselines(runs, pd.concat(lines, ignore_index=True))
     yield from arrange.task_figures(runs, headline.name, f"{subject},", scores, up, is_main=True)
     # The table is of the layer that held most before erasing.
     scores = pd.concat([before, after.assign(metric=f"{metric}_after")], ignore_index=True)

@@ -31,17 +31,19 @@ def trials_for(kind: Task, study: Study[Any]) -> Iterator[Trial[Any]]:
 
 
 def show(runs: Collection) -> Iterator[View]:
+    details: list[View] = []
     for headline, scores in arrange.headline_scores(runs.results):
         name, metric = headline.name, arrange.metric_name(headline.metric)
-        title = f"{metric} ({name})"
+        title = metric if name == headline.suite else f"{metric} ({name})"
         yield from _by_step(runs, name, scores, metric)
         yield from arrange.task_figures(runs, name, title, scores, metric, is_main=True)
         yield from arrange.answer_tables(runs, headline, title, scores)
-        yield from _by_layer(name, f"{metric} by layer ({name})", scores[scores.layer != ""])
+        details += _by_layer(name, f"{title} by layer", scores[scores.layer != ""])
         cells = arrange.task_cells(runs, headline, arrange.main_layers(headline, scores))
-        yield Table(f"{name} scores", f"{metric} by task ({name})", cells)
+        details.append(Table(f"{name} scores", f"{title} by task", cells))
         if arrange.cell_count(scores) > arrange.MOST_PANELS:
-            yield from _task_by_layer(runs, name, scores[scores.layer.str.isdecimal()], metric)
+            details += _task_by_layer(runs, name, scores[scores.layer.str.isdecimal()], metric)
+    yield from details
 
 
 def _by_layer(name: str, title: str, scores: pd.DataFrame) -> Iterator[Table]:

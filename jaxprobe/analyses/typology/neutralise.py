@@ -29,6 +29,7 @@ from jaxprobe.results.predictions import Answers
 from jaxprobe.results.published import published
 from jaxprobe.results.views import (
     DIVERGING,
+    CurvePanels,
     Curves,
     Dots,
     Figure,
@@ -145,13 +146,14 @@ def _show_cross(runs: Collection) -> Iterator[View]:
             for metric, group in _GROUPS.items()
         }
         if scores.layer.nunique() > 1:
+            title = f"{series}, {arrange.mean_of(scores) or scores.task.iloc[0]}"
             yield Figure(
                 f"typology cross neutralising by layer {series}",
                 f"Cross-neutralising {series} at each layer: the other languages' change in "
                 f"accuracy, as a mean over tasks with 95% intervals. "
                 f"Centroids of languages that scored under "
                 f"{SOLVED:.0%} beforehand are left out.",
-                Curves(lines, {"No change": 0}, "Layer", _CHANGE),
+                CurvePanels({title: Curves(lines, {"No change": 0}, "Layer", _CHANGE)}),
             )
     yield from _tables(runs, changes)
 
