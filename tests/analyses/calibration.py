@@ -57,9 +57,9 @@ def accuracy(layout, ease, random, count):
 
 
 def f1(layout, classes, random, count):
-    """The commonest class has `classes` times as many items as the rarest."""
+    """The second class is about a third as common as the first, and the last is rare."""
     names, spread = layout(random, count)
-    shares = 1 / np.arange(1, classes + 1)
+    shares = np.arange(1, classes + 1) ** -1.5
     labels, guesses = random.choice(classes, (2, len(names)), p=shares / shares.sum())
     if layout is languages:
         labels = names % classes
@@ -178,7 +178,7 @@ WORLDS = {
 @functools.cache
 def truth(name):
     world, *arguments, _, _ = WORLDS[name]
-    return world(*arguments, np.random.default_rng(1), LARGE // 2)[0]
+    return world(*arguments, np.random.default_rng(1), LARGE)[0]
 
 
 def measure(name, size, runs):

@@ -71,13 +71,12 @@ def _score(control: LabelledTask, trial: Trial[Any], outcomes: Sequence[Outcome]
 
 
 def show(runs: Collection) -> Iterator[View]:
-    for table in arrange.task_tables(runs, "selectivity", "word tasks", "selectivity"):
-        yield table._replace(is_main=True)
+    yield from arrange.task_tables(runs, "selectivity", "word tasks", "selectivity", is_main=True)
     yield from arrange.task_tables(runs, "selectivity", "word tasks", "control_accuracy")
     scores = arrange.select(runs.results, analysis="selectivity", metric="selectivity")
     subject = "Accuracy minus the control task's,"
-    yield from arrange.layer_curves(
-        runs, "word selectivity by layer", subject, scores, "Selectivity", is_main=True
+    yield from arrange.task_figures(
+        runs, "word selectivity", subject, scores, "Selectivity", is_main=True
     )
 
 

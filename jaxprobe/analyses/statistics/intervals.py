@@ -33,7 +33,7 @@ def accuracy_interval(hits: Values, units: Units) -> Interval:
     share, right = float(np.mean(hits)), units.sums(hits)
     informative = min(np.count_nonzero(right), np.count_nonzero(units.sums(1.0 - hits)))
     worth = _worth(share, (hits - share) / len(hits), units, units.effective, informative)
-    return share_interval(share, min(worth, len(hits)) / units.inflation)
+    return share_interval(share, worth / units.inflation)
 
 
 def mean_interval(values: Values, units: Units) -> Interval:
@@ -71,8 +71,9 @@ def macro_f1_interval(
     weights = 1 / (present * np.maximum(mentions, 1))
     costs = f1 * weights
     influences = 2 * is_right * weights[labels] - costs[labels] - costs[predictions]
-    # A rare class is often all right or all wrong, and then shows none of its spread.
-    unshown = np.sum((mentions > 0) * (2 * f1 - 1) ** 2 / (present * (mentions + 2)) ** 2)
+    # A rare class is often all right or all wrong, and then shows none of its spread. One that
+    # the probe never names has none.
+    unshown = np.square((2 * f1 - 1) / (present * (mentions + 2)))[mentions > sizes].sum()
     score = float(f1.sum() / present)
     informative = min(np.count_nonzero(units.sums(hits)) for hits in (is_right, ~is_right))
     fewest = effective_size(units.sums(1 / sizes[labels]))
