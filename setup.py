@@ -37,6 +37,7 @@ setup(
         "pandas>=2.3",
         "platformdirs>=4.3",
         "psutil>=7.0",
+        "pyarrow>=18",
         "pydantic>=2.11",
         "requests>=2.32.3",
         "rich>=14.0",
@@ -55,7 +56,7 @@ setup(
         "optax>=0.2.8; python_version < '3.12'",
         "orbax-checkpoint>=0.11.32; python_version < '3.12'",
         "flax>=0.12.12,<0.13; python_version >= '3.12'",
-        "jax>=0.12.1,<0.12.2; python_version >= '3.12'",  # flax 0.12.12 fails with 0.12.2
+        "jax>=0.11.2,<0.12.2; python_version >= '3.12'",  # flax 0.12.12 fails with 0.12.2
         "optax>=0.2.9; python_version >= '3.12'",
         "orbax-checkpoint>=0.12.13; python_version >= '3.12'",
     ],

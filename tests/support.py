@@ -50,7 +50,9 @@ def cluster_job(rows=150, classes=3, *, layers=1, width=12, gap=0.6, seed=0, **s
     splits = [
         Split(part, labels[part]) for part in np.split(np.arange(len(labels)), [rows, rows + 60])
     ]
-    settings = ProbeSettings(**{"hidden": (16,), "learning_rate": 0.02, "patience": 2} | settings)
+    settings = ProbeSettings(
+        **{"hidden": (16,), "learning_rate": 0.02, "patience": 2, "standardise": False} | settings
+    )
     return Job(tuple(map(ArrayVectors, arrays)), *splits, classes, settings, seed)
 
 
@@ -93,7 +95,9 @@ def tree_job(sentences=30, longest=12, *, width=12, **settings):
         splits.append(
             Split(np.arange(len(vectors) - len(heads), len(vectors)), heads, lengths=lengths)
         )
-    settings = ProbeSettings(**{"hidden": (8,), "learning_rate": 0.05, "batch_size": 20} | settings)
+    settings = ProbeSettings(
+        **{"hidden": (8,), "learning_rate": 0.05, "batch_size": 20, "standardise": False} | settings
+    )
     return Job((ArrayVectors(np.array(vectors)),), *splits, 1, settings, objective="distances")
 
 

@@ -24,6 +24,7 @@ from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.paired import PairedTask
 from jaxprobe.tasks.sources.base import Experiment
 from jaxprobe.tasks.task import Fold, Task
+from jaxprobe.vectors.encoding import ByReadout
 from jaxprobe.vectors.matrices import JoinedVectors, SelectedVectors, Vectors
 
 T = TypeVar("T", bound=Task)
@@ -88,7 +89,7 @@ class Study(Generic[T]):
     tasks: Sequence[T]
     # The layers and poolings that the user chose.
     readouts: Sequence[Readout]
-    # While the run is planned, jobs can name these but nothing can read them.
+    # For any readout. A job names what it reads, and only that is encoded.
     vectors: Mapping[Readout, Vectors] = dataclasses.field(default_factory=dict)
     # The matrices of tasks that have items of their own. Jobs that share one load it once.
     selections: dict[Items, Mapping[Readout, Vectors]] = dataclasses.field(default_factory=dict)
@@ -119,7 +120,12 @@ class Study(Generic[T]):
         """Other layers under the chosen poolings. A model's own pooling has only its top layer."""
         ways = dict.fromkeys(readout._replace(layer=0) for readout in self.readouts)
         readouts = (way._replace(layer=layer) for layer in layers for way in ways)
-        return [key for key in readouts if key.pooling != "model" or key.layer == self.depth]
+        return [
+            key
+            for key in readouts
+            if (key.pooling != "model" or key.layer == self.depth)
+            and (key.site == "residual" or key.layer != 0)
+        ]
 
     def key(self, analysis: str, task: Task, readout: Readout) -> Row:
         layer, pooling, site = readout
@@ -171,17 +177,18 @@ class Study(Generic[T]):
             return self.vectors
         if task.items not in self.selections:
             rows = [self.rows_of(table) for table in (task.items, task.partners) if table]
-            self.selections[task.items] = {
-                readout: SelectedVectors(whole, *rows)
-                if task.partners is None
-                else JoinedVectors([SelectedVectors(whole, own) for own in rows])
-                for readout, whole in self.vectors.items()
-            }
+
+            def select(readout: Readout) -> Vectors:
+                parts = [SelectedVectors(self.vectors[readout], own) for own in rows]
+                return parts[0] if len(parts) == 1 else JoinedVectors(parts)
+
+            self.selections[task.items] = ByReadout(select)
         return self.selections[task.items]
 
     def with_vectors(self, task: Task, change: Callable[[Vectors], Vectors]) -> "Study[T]":
         """A study in which one task's matrices are changed."""
-        changed = {readout: change(own) for readout, own in self.vectors_of(task).items()}
+        unchanged = self.vectors_of(task)
+        changed = ByReadout(lambda readout: change(unchanged[readout]))
         return dataclasses.replace(self, selections={task.items: changed})
 
     def _job(self, matrices: tuple[Vectors, ...], task: T, fold: Fold, head: str, seed: int) -> Job:
@@ -224,9 +231,9 @@ class Analysis:
 
     # Its jobs for one encoder.
     plan: Callable[[Study[Any]], Iterable[Trial[Any]]] = _nothing
-    # What needs no job, or spans several. It is given each encoder's study, once all jobs are
-    # scored, and the folder with the rows so far, where it may also fill tables of its own.
-    finish: Callable[[Sequence[Study[Any]], RunFolder], Findings] = _nothing
+    # Rows that are worked out from other rows and predictions, once the jobs are scored. It is
+    # given each encoder's study, and reads no vectors.
+    finish: Callable[[Sequence[Study[Any]], RunFolder], Iterable[Row | Answers | Lines]] = _nothing
 
     # What it shows.
 
@@ -256,8 +263,6 @@ class Analysis:
     memory: Callable[[Sequence[Study[Any]]], int] = lambda studies: 0
     # The config keys that it owns.
     settings: type[Settings] = Settings
-    # Whether `finish` is so slow that the other results are saved and printed first.
-    is_slow: bool = False
 
 
 class UnsuitedError(Exception):

@@ -14,6 +14,7 @@ from jaxprobe.encoders.base import Encoder
 from jaxprobe.encoders.given.function import FunctionEncoder
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.applying import Probe
+from jaxprobe.report.workers import warm_up
 from jaxprobe.results.folder import RunFolder
 from jaxprobe.runs import pipeline, stored_probes
 from jaxprobe.runs.configs import load_configs
@@ -50,7 +51,9 @@ def run(config: PathLike | None = None, *, out: PathLike, **overrides: Any) -> p
     configs = load_configs(config, overrides)
     try:
         with unversioned_vectors_removed(cache_folder(configs[0].cache_dir), opened.values()):
-            folder = pipeline.run(configs, Path(out).expanduser(), opened, report=_report)
+            folder = pipeline.run(
+                configs, Path(out).expanduser(), opened, report=_report, warm_up_report=warm_up
+            )
     finally:
         TABLES.added.pop(FRAME_TASK, None)
     return folder.results.frame()

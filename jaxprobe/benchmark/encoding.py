@@ -81,7 +81,7 @@ class UncachedEncoding:
     def __init__(self, bench: Bench, encoder: FlaxEncoder, texts: Sequence[str]) -> None:
         self._cache = bench.new_folder()
         self._encode = functools.partial(encode, encoder, texts, cache_dir=self._cache)
-        encoder.load(encoder.readouts([encoder.depth], ["mean"]))
+        encoder.prepare(encoder.readouts([encoder.depth], ["mean"]))
         self.first_pass_seconds, _ = timed(self)
         self.empty_cache()
 

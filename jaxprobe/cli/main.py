@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import io
 import signal
 import sys
@@ -45,6 +46,9 @@ class _Terminated(KeyboardInterrupt):
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if arguments is None:
+        # A run makes millions of small objects that last, and collecting would walk them often.
+        gc.set_threshold(200_000, 20, 100)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # an ASCII terminal must not end a run
     try:

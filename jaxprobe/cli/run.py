@@ -69,6 +69,7 @@ def execute(values: flags.FlagValues) -> None:
         print(needs.describe(*pipeline.prepare(configs, out, dry_run=True)))
         return
 
+    from jaxprobe.report.workers import warm_up
     from jaxprobe.system.devices import keep_compilations_in
     from jaxprobe.system.hosts import Hosts, join_hosts
     from jaxprobe.vectors.cache import cache_folder
@@ -80,7 +81,12 @@ def execute(values: flags.FlagValues) -> None:
     with hosts.sharing_failures():
         if hosts.is_first:
             folder = pipeline.run(
-                configs, out, hosts=hosts, on_first_results=_summarise, report=_report
+                configs,
+                out,
+                hosts=hosts,
+                on_first_results=_summarise,
+                report=_report,
+                warm_up_report=warm_up,
             )
             record = folder.record
             print(
@@ -105,12 +111,12 @@ def _summarise(folder: "RunFolder") -> None:
     from jaxprobe.report.terminal import print_summary
     from jaxprobe.results.collection import Collection
 
-    print_summary(Collection([folder]), folder.record["notices"])
+    print_summary(Collection([folder]))
     print(f"Results: {folder.results.path}", flush=True)
 
 
 def _report(folder: "RunFolder") -> None:
     from jaxprobe.report import writing
 
-    if writing.report_on_run(folder):
-        print(f"Report: {folder.path / writing.PAGE}")
+    writing.report_on_run(folder)
+    print(f"Report: {folder.path / writing.PAGE}")

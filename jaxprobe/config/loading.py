@@ -15,7 +15,8 @@ from jaxprobe.data.io.text import read_lines
 from jaxprobe.errors import JaxprobeError, unknown
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
-_NOT_A_PATH = re.compile(f"{SAMPLE_CORPUS}|sib200|udhr|wals|grambank|https?://.*|python:.*")
+_NOT_A_PATH = re.compile(f"{SAMPLE_CORPUS}|sib200|udhr|wals|grambank|https?://.*|python:.*|hf://.*")
+_DEEPEST = 8
 _KEYS_OF_A_WHOLE_RUN = (
     "dtype",
     "matmul_precision",
@@ -132,8 +133,13 @@ def _read_file(name: str | os.PathLike[str]) -> dict[str, Any]:
         raise unknown("config", name, bundled)
     try:
         values = tomllib.loads("\n".join(line for _, line in read_lines(path)))
+        is_too_deep = _is_deeper(values, _DEEPEST)
+    except RecursionError:
+        is_too_deep = True
     except tomllib.TOMLDecodeError as error:
         raise JaxprobeError(f"{path} is not valid TOML: {error}") from error
+    if is_too_deep:
+        raise JaxprobeError(f"{path} is nested too deeply to be a config.")
     # A file's paths are relative to the file, so that it means the same from any folder.
     for key in ("corpus", "task_data", "labels", "glottolog", "cache_dir"):
         if isinstance(value := values.get(key), str):
@@ -146,6 +152,13 @@ def _read_file(name: str | os.PathLike[str]) -> dict[str, Any]:
             for part in included
         ]
     return values
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return not levels or any(_is_deeper(item, levels - 1) for item in inner)
 
 
 def flatten(values: Mapping[str, Any]) -> dict[str, Any]:

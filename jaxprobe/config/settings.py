@@ -98,6 +98,8 @@ class Config(pydantic.BaseModel, frozen=True, extra="allow", allow_inf_nan=False
     dtype: Literal["float32", "bfloat16"] = "float32"
     matmul_precision: Literal["auto", "highest", "high", "default"] = "highest"
     probe: ProbeSettings = ProbeSettings()
+    # Unless `probe.standardise` is set, it is off only if every encoder has one of these.
+    paper_architectures: tuple[str, ...] = ()
     ridge_penalty: float = Field(default=0.3, gt=0)
     penalties: tuple[pydantic.PositiveFloat, ...] = ()
     tree: TreeSettings = TreeSettings()

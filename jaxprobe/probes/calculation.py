@@ -1,12 +1,18 @@
 """A job that is no probe: a function that is scheduled, stored and shared between hosts as one."""
 
+import contextlib
 import dataclasses
 import functools
+import io
+import zipfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
+from jaxprobe.system.files import atomic_write
 from jaxprobe.system.hashing import digest
 from jaxprobe.vectors.matrices import Vectors
 
@@ -36,3 +42,17 @@ class Calculation:
     def id(self) -> str:
         read = [vectors.fingerprint(rows) for vectors, rows in self.reads]
         return digest("calculation", read, *self.identity)
+
+    def load(self, folder: Path) -> Arrays | None:
+        """Its stored outcome. One that is damaged counts as absent."""
+        if self.is_stored:
+            with contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile):
+                return dict(np.load(io.BytesIO((folder / f"{self.id}.npz").read_bytes())))
+        return None
+
+    def run(self, folder: Path) -> Arrays:
+        arrays: dict[str, Any] = {name: np.asarray(array) for name, array in self.compute().items()}
+        if self.is_stored:
+            with atomic_write(folder / f"{self.id}.npz", durable=False) as file:
+                np.savez(file, allow_pickle=False, **arrays)
+        return arrays

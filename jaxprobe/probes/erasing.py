@@ -6,13 +6,13 @@ has the same mean. It is fitted on training rows alone.
 """
 
 import functools
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Float32, Float64, Int
+from jaxtyping import Array, Float, Float32, Float64
 from numpy.typing import ArrayLike
 
 from jaxprobe.errors import JaxprobeError
@@ -20,12 +20,11 @@ from jaxprobe.probes.ridge import Moments, moments_of
 from jaxprobe.system.devices import default_device, precisely
 from jaxprobe.system.hashing import digest
 from jaxprobe.tasks.task import Split
-from jaxprobe.vectors.matrices import Vectors
+from jaxprobe.vectors.matrices import Rows, Vectors
 
 # Directions with a smaller share of the largest variance hold only float32 rounding.
 _NEGLIGIBLE_VARIANCE = 1e-10
 _NEGLIGIBLE_CORRELATION = 1e-6
-_ROWS_PER_BLOCK = 8192
 
 
 class Eraser(NamedTuple):
@@ -82,7 +81,7 @@ class ErasedVectors(Vectors):
     """`original`, less the labels of `train`: class numbers below `classes`, or floats."""
 
     def __init__(self, original: Vectors, train: Split, classes: int) -> None:
-        self._original = original
+        self._original, self.parts = original, [original]
         self._train = train
         self._classes = classes
         self._eraser: Eraser | None = None
@@ -93,11 +92,12 @@ class ErasedVectors(Vectors):
         if self._eraser is None:
             train, device = self._train, default_device()
             # Whitening needs float64, which a TPU lacks.
-            with precisely(
-                jax.local_devices(backend="cpu")[0] if device.platform == "tpu" else device
-            ):
+            read: Callable[[Rows], Any] = self._original.take
+            if device.platform == "tpu":
+                device, read = jax.local_devices(backend="cpu")[0], self._original.read
+            with precisely(device):
                 are_numbers = train.labels.dtype.kind == "f"
-                moments = moments_of(self._original.read, train, self._classes, are_numbers)
+                moments = moments_of(read, train, self._classes, are_numbers)
                 into, back, strengths = jax.device_get(erased_directions(moments))
             kept = strengths > _NEGLIGIBLE_CORRELATION
             self._eraser = Eraser(moments.mean, into[:, kept], back[:, kept])
@@ -108,14 +108,18 @@ class ErasedVectors(Vectors):
         train = self._train
         return digest("leace", self._original.fingerprint(train.rows), train.labels, train.weights)
 
-    def fingerprint(self, rows: Int[np.ndarray, "row"]) -> str:
+    def fingerprint(self, rows: Rows) -> str:
         return digest(self._fitted_on, self._original.fingerprint(rows))
 
-    def read_into(
-        self, out: Float32[np.ndarray, "row width"], rows: Int[np.ndarray, "row"]
-    ) -> None:
-        eraser = self.eraser()
-        self._original.read_into(out, rows)
-        for start in range(0, len(out), _ROWS_PER_BLOCK):
-            block = slice(start, start + _ROWS_PER_BLOCK)
-            out[block] = eraser(out[block])
+    def rows_of_parts(self, rows: Rows) -> Rows:
+        return np.concatenate([rows, self._train.rows])
+
+    def take(self, rows: Rows) -> Float32[Array, "row width"]:
+        eraser, vectors = self.eraser(), self._original.take(rows)
+        with precisely():
+            return _erased(eraser, vectors)
+
+
+@jax.jit
+def _erased(eraser: Eraser, vectors: Float32[Array, "row width"]) -> Float32[Array, "row width"]:
+    return (vectors - (vectors - eraser.mean) @ eraser.into @ eraser.back.T).astype(jnp.float32)

@@ -1,49 +1,48 @@
-"""Dividing jobs into waves whose vectors fit in memory, and loading a wave."""
+"""Dividing jobs into waves whose vectors fit in memory, and laying a wave's vectors out."""
 
 import dataclasses
+import itertools
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
 from jaxtyping import Float32, Int
 
 from jaxprobe.errors import JaxprobeError
+from jaxprobe.probes.calculation import Calculation
 from jaxprobe.probes.job import Job, MinusCentroid
-from jaxprobe.system.devices import next_power_of_two, replicate, shareable_empty
-from jaxprobe.system.memory import default_memory_limit, format_size, memory_in_use, parse_size
-from jaxprobe.vectors.matrices import Vectors
+from jaxprobe.system.budget import Budget
+from jaxprobe.system.memory import format_size
+from jaxprobe.vectors.demand import Lots, encoded_beneath
+from jaxprobe.vectors.matrices import Read, Rows, Vectors, mean_of
+from jaxprobe.vectors.table import Table
 
-# For the compiler, write buffers and result rows; and for each device's batch.
-_WORKING_MEMORY = 400 * 10**6
-_WORKING_MEMORY_PER_DEVICE = 50 * 10**6
-_SHARE_OF_DEVICE_MEMORY = 0.7
+AnyJob = Job | Calculation
 
-
-def memory_held(devices: tuple[jax.Device, ...]) -> int:
-    """What this process holds already, and what it needs besides weights and vectors."""
-    return memory_in_use() + _WORKING_MEMORY + _WORKING_MEMORY_PER_DEVICE * len(devices)
-
-
-def host_budget(memory_limit: str | None, devices: tuple[jax.Device, ...]) -> int:
-    limit = parse_size(memory_limit) if memory_limit else default_memory_limit()
-    return limit - memory_held(devices)
+# Rows are numbered in 32 bits, and a table's size is rounded up.
+_MOST_ROWS = 2**30
 
 
 def vector_budget(memory_limit: str | None, devices: tuple[jax.Device, ...]) -> int:
-    """A wave lies on the host, and on an accelerator on every device as well."""
-    budget = host_budget(memory_limit, devices)
-    if device_bytes := (devices[0].memory_stats() or {}).get("bytes_limit"):
-        budget = min(budget, int(device_bytes * _SHARE_OF_DEVICE_MEMORY))
-    return budget
+    return Budget.measure(memory_limit, devices).for_vectors()
 
 
-# Rows are numbered in 32 bits.
-_MOST_ROWS = 2**31 - 1
-# A system may refuse to reserve twice the size of a larger table.
-_LARGEST_ROUNDED_TABLE = 2**33
-_CENTROID_BLOCK = 4096
-_FEWEST_ROWS = 16384
+def reads_of(jobs: Iterable[AnyJob]) -> Iterator[Read]:
+    for job in jobs:
+        if isinstance(job, Calculation):
+            yield from job.reads
+        else:
+            parts = [job.train.rows, job.validation.rows, job.test.rows]
+            yield from itertools.product(job.vectors, parts + [view.rows for view in job.views])
+
+
+def matrices_of(job: AnyJob) -> tuple[Vectors, ...]:
+    """What must be on the devices: a probe's own matrices, and any encoder's beneath those."""
+    own = job.vectors if isinstance(job, Job) else ()
+    read = own or [matrix for matrix, _ in reads_of([job])]
+    return tuple(dict.fromkeys([*own, *itertools.chain(*map(encoded_beneath, read))]))
 
 
 @dataclasses.dataclass
@@ -63,87 +62,90 @@ class Wave:
     def nbytes(self) -> int:
         return sum(matrix.nbytes for matrix in self.matrices)
 
+    def joined(self, other: "Wave") -> "Wave":
+        matrices = list(dict.fromkeys(self.matrices + other.matrices))
+        return Wave(matrices, self.job_indices + other.job_indices)
 
-def plan_waves(jobs: Sequence[Job], budget: int) -> list[Wave]:
-    """Puts each job in the wave to which it adds least. A wave's matrices have one width."""
+
+def plan_waves(
+    jobs: Sequence[AnyJob], budget: int, lots: Lots | None = None, usual: float = math.inf
+) -> list[Wave]:
+    """Without `lots`, a wave has one width.
+
+    With them, waves follow the order of encoding. Jobs that wait for the same lot stay together
+    if they fit in `budget`, and others join them up to the `usual` size.
+    """
     users: dict[tuple[Vectors, ...], list[int]] = defaultdict(list)
     for index, job in enumerate(jobs):
-        users[tuple(dict.fromkeys(job.vectors))].append(index)
+        users[matrices_of(job)].append(index)
+    groups: dict[Hashable, list[Wave]] = defaultdict(list)
+    for matrices, indices in users.items():
+        key = lots.awaited_by(matrices) if lots else matrices[0].width
+        groups[key].append(Wave(list(matrices), indices))
+    if not lots:
+        return [wave for parts in groups.values() for wave in _packed(parts, budget)]
     waves: list[Wave] = []
-    # Mixes go first, so that jobs on single layers can join them at no cost.
-    for matrices in sorted(users, key=len, reverse=True):
-        if (needed := sum(matrix.nbytes for matrix in matrices)) > budget:
-            raise JaxprobeError(
-                f"One probe needs {format_size(needed)} of vectors in memory, and there is room "
-                f"for {format_size(max(budget, 0))}. Lower --sentences, leave out scalar_mix, "
-                "or raise --memory_limit. If an accelerator is what is full, use --platform=cpu."
-            )
-        options = []
-        for wave in waves:
-            added = sum(matrix.nbytes for matrix in matrices if matrix not in wave.matrices)
-            fits = not added or wave.nbytes + added <= min(budget, 4 * wave.width * _MOST_ROWS)
-            if fits and wave.width == matrices[0].width:
-                options.append((added, wave))
-        if not options:
-            waves.append(Wave([], []))
-            options.append((needed, waves[-1]))
-        _, wave = min(options, key=lambda option: option[0])
-        wave.matrices += [matrix for matrix in matrices if matrix not in wave.matrices]
-        wave.job_indices += users[matrices]
+    for wave in (wave for key in sorted(groups) for wave in _packed(groups[key], budget)):  # type: ignore[type-var]
+        if waves and _fits(joined := waves[-1].joined(wave), min(budget, usual)):
+            waves[-1] = joined
+        else:
+            waves.append(wave)
     return waves
 
 
-@jax.jit
-def take_rows(
-    table: Float32[jax.Array, "all width"], rows: Int[jax.Array, "row"]
-) -> Float32[jax.Array, "row width"]:
-    return table[rows]
+def _packed(parts: Sequence[Wave], budget: int) -> list[Wave]:
+    """Puts each part in the wave to which it adds least."""
+    waves: list[Wave] = []
+    # Mixes go first, so that jobs on single layers can join them at no cost.
+    for part in sorted(parts, key=lambda part: -len(part.matrices)):
+        if part.matrices and part.nbytes > budget:
+            raise JaxprobeError(
+                f"One probe needs {format_size(part.nbytes)} of vectors in memory, and there is "
+                f"room for {format_size(max(budget, 0))}. Lower --sentences, leave out scalar_mix, "
+                "or raise --memory_limit. If an accelerator is what is full, use --platform=cpu."
+            )
+        options = [(place, wave.joined(part)) for place, wave in enumerate(waves)]
+        if options := [option for option in options if _fits(option[1], budget)]:
+            place, joined = min(
+                options, key=lambda option: option[1].nbytes - waves[option[0]].nbytes
+            )
+            waves[place] = joined
+        else:
+            waves.append(part)
+    return waves
 
 
-class VectorTable:
-    """A wave's matrices, stacked once. Every job gathers its batches from here."""
+def _fits(wave: Wave, budget: float) -> bool:
+    return wave.nbytes <= budget and wave.rows <= _MOST_ROWS
 
-    def __init__(self, matrices: Sequence[Vectors], mesh: jax.sharding.Mesh, rows: int = 0) -> None:
+
+class VectorTable(Table):
+    """Matrices of one width, one after another. Every job gathers its batches from here."""
+
+    def __init__(
+        self, matrices: Sequence[Vectors], mesh: jax.sharding.Mesh, rows: int = 0, fill: bool = True
+    ) -> None:
         """It has room for at least `rows`, so that waves of different sizes compile alike."""
-        self.mesh = mesh
-        self.first_device: jax.Device = mesh.devices[0]
-        rows, width = max(rows, sum(matrix.count for matrix in matrices)), matrices[0].width
-        # On a CPU, rows that are never written take no memory.
-        rounded = next_power_of_two(max(rows, _FEWEST_ROWS))
-        if self.first_device.platform == "cpu" and 4 * rounded * width < _LARGEST_ROUNDED_TABLE:
-            rows = rounded
-        shape = (rows, width)
-        self._on_host = shareable_empty(shape, np.float32)
-        self._start: dict[Vectors, int] = {}
+        starts = np.cumsum([0, *(matrix.count for matrix in matrices)]).tolist()
+        super().__init__(max(rows, starts.pop()), matrices[0].width, mesh)
+        self.start_of: dict[Vectors, int] = dict(zip(matrices, starts, strict=True))
         self._centroids: dict[tuple[int, str], np.ndarray] = {}
-        start = 0
-        with jax.default_device(self.first_device):  # where erasers are fitted
-            for matrix in matrices:
-                self._start[matrix], end = start, start + matrix.count
-                matrix.read_into(self._on_host[start:end], np.arange(matrix.count))
-                start = end
-        self.on_devices: jax.Array = replicate(self._on_host, mesh)
+        for matrix in matrices if fill else ():
+            self.copy(self.start_of[matrix], matrix, np.arange(matrix.count))
 
     def starts(self, job: Job) -> Int[np.ndarray, "layer"]:
-        return np.array([self._start[matrix] for matrix in job.vectors], np.int32)
+        return np.array([self.start_of[matrix] for matrix in job.vectors], np.int32)
 
-    def read(
-        self, matrix: Vectors, rows: Int[np.ndarray, "row"]
-    ) -> Float32[np.ndarray, "row width"]:
-        return self._on_host[self._start[matrix] + rows]
+    def read_on_device(self, matrix: Vectors, rows: Rows) -> Float32[jax.Array, "row width"]:
+        """On the first device. Each length of `rows` may be compiled for."""
+        return self.take(self.start_of[matrix] + rows)
 
-    def read_on_device(
-        self, matrix: Vectors, rows: Int[np.ndarray, "row"]
-    ) -> Float32[jax.Array, "row width"]:
-        """On the first device. Each length of `rows` is compiled for."""
-        return take_rows(self.on_devices.addressable_data(0), self._start[matrix] + rows)
+    def read(self, matrix: Vectors, rows: Rows) -> Float32[np.ndarray, "row width"]:
+        return self.fetch(self.start_of[matrix] + rows)
 
     def centroid(self, job: Job, view: MinusCentroid) -> Float32[np.ndarray, "layer width"]:
-        rows = view.rows
         keys = [(int(start), view.digest) for start in self.starts(job)]
         for key in keys:
             if key not in self._centroids:
-                blocks = np.split(key[0] + rows, range(_CENTROID_BLOCK, len(rows), _CENTROID_BLOCK))
-                total = sum(self._on_host[block].sum(0, dtype=np.float64) for block in blocks)
-                self._centroids[key] = np.asarray(total / len(rows), np.float32)
+                self._centroids[key] = mean_of(self.take, key[0] + view.rows)
         return np.stack([self._centroids[key] for key in keys])

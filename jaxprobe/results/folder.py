@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,25 +11,28 @@ import filelock
 from jaxprobe.config.loading import changed_keys, validate
 from jaxprobe.config.settings import Config
 from jaxprobe.errors import JaxprobeError, first_line, newer_format
+from jaxprobe.results.migration import upgrade_record
 from jaxprobe.results.predictions import Answers, Packed, Predictions
 from jaxprobe.results.tables import KeyedTable, ResultsTable, Row
 from jaxprobe.system.files import atomic_write, remove_partial_files
 from jaxprobe.tasks.sources.base import Data, Source
 from jaxprobe.tasks.sources.registry import SOURCES
-from jaxprobe.tasks.typology import paper_features, select_features, select_pairs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PROBES_FOLDER = "probes"
+CALCULATIONS_FOLDER = "calculations"
+EARLY_RESULTS = "results-so-far.csv"
 # Whatever the source, these decide what a row means.
 _FIXED_KEYS = (
     "sentences",
     "sample_seed",
     "dtype",
-    "matmul_precision",
     "probe",
     "ridge_penalty",
     "penalties",
 )
+# They agree to within rounding.
+_EXACT_PRECISIONS = {"auto", "highest"}
 
 
 class Setup(NamedTuple):
@@ -48,6 +50,8 @@ class Setup(NamedTuple):
     def changes_to(self, config: Config) -> list[str]:
         """A phrase for each setting that would give its rows another meaning."""
         changes = changed_keys(self.config, config, _FIXED_KEYS)
+        if {self.config.matmul_precision, config.matmul_precision} - _EXACT_PRECISIONS:
+            changes += changed_keys(self.config, config, ["matmul_precision"])
         return changes + self.source.changes(self.config, config)
 
     def as_json(self) -> dict[str, Any]:
@@ -148,7 +152,7 @@ class RunFolder:
         self.record["notices"] = list(dict.fromkeys([*self.record["notices"], *notices]))
 
     def save_record(self, record: dict[str, Any]) -> None:
-        self.record = {"format_version": FORMAT_VERSION} | record
+        self.record = record | {"format_version": FORMAT_VERSION}
         with atomic_write(self.path / "run.json") as file:
             file.write(json.dumps(self.record, indent=2, ensure_ascii=False).encode() + b"\n")
 
@@ -170,8 +174,9 @@ class RunFolder:
             return {}
         try:
             record = json.loads(path.read_bytes())
-            version = int(record["format_version"])
-        except (ValueError, KeyError, TypeError) as error:
+            if (version := int(record["format_version"])) == 1:
+                upgrade_record(record)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise self.damaged_record(error) from error
         if version > FORMAT_VERSION:
             raise newer_format(self.path, version, FORMAT_VERSION)
@@ -179,19 +184,11 @@ class RunFolder:
 
 
 def _read_setup(stored: dict[str, Any]) -> Setup:
-    config, data = validate(Config, stored["config"]), dict(stored["data"])
-    if not data.keys() & {"labels", "tasks", "features"}:
-        # The earliest records name no labels, because they could only have the paper's.
-        features = select_features(None, select_pairs(config.languages))[0]
-        data["labels"] = {feature.id: feature.labels for feature in features}
-    if "feature_names" not in data and "labels" in data and config.labels is None:
-        data["feature_names"] = {id_: feature.name for id_, feature in paper_features().items()}
-    return Setup(config, data, stored["versions"], stored["devices"])
+    config = validate(Config, stored["config"])
+    return Setup(config, dict(stored["data"]), stored["versions"], stored["devices"])
 
 
 def _remove_leftovers(path: Path) -> None:
     """What a run that was killed had half written."""
-    for name in ("", "predictions", "predictions/arrays", PROBES_FOLDER):
+    for name in ("", "predictions", "predictions/arrays", PROBES_FOLDER, CALCULATIONS_FOLDER):
         remove_partial_files(path / name)
-    for uncommitted in (path / PROBES_FOLDER).glob("*.orbax-checkpoint-tmp*"):
-        shutil.rmtree(uncommitted, ignore_errors=True)

@@ -1,6 +1,5 @@
 """The CSV files of a run folder, whose lines are replaced by key and never dropped."""
 
-import contextlib
 import csv
 import io
 import re
@@ -12,6 +11,7 @@ import pandas as pd
 
 from jaxprobe.data.io.text import MAX_LINE_CHARACTERS
 from jaxprobe.errors import JaxprobeError
+from jaxprobe.results.migration import line_upgrade
 from jaxprobe.system.files import atomic_write
 from jaxprobe.tasks.task import ALL, Task
 
@@ -85,7 +85,7 @@ class KeyedTable:
     With `repair`, a damaged file gives its whole lines, and `save` keeps a copy of it.
     """
 
-    guards_formulas = True
+    was_always_guarded = True
 
     def __init__(
         self, path: Path, columns: Sequence[str], key_length: int, repair: bool = False
@@ -128,7 +128,7 @@ class KeyedTable:
         for cells in (self.columns, *self._lines.values()):
             # Python 3.11 would leave a carriage return unquoted, and then fail to read it.
             writer = quoting if "\r" in "".join(cells) else plain
-            writer.writerow(map(guarded, cells) if self.guards_formulas else cells)
+            writer.writerow(map(guarded, cells))
         with atomic_write(self.path) as file:
             file.write(text.getvalue().encode())
 
@@ -142,13 +142,19 @@ class KeyedTable:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         reader, faults = csv.reader(io.StringIO(whole, newline=""), strict=True), 0
         try:
-            if next(reader, self.columns) != self.columns:
+            header = next(reader, self.columns)
+            if (upgrade := line_upgrade(header, self.columns)) is None:
                 raise JaxprobeError(
                     f"{self.path} does not have the columns that jaxprobe writes. Move it "
                     "elsewhere, and run the same command again to rebuild it."
                 )
             for cells in filter(None, reader):
-                faults += not self._restore(cells)
+                try:
+                    cells = upgrade(cells)
+                    is_guarded = header == self.columns or self.was_always_guarded
+                    self._put(list(map(unguarded, cells)) if is_guarded else cells)
+                except ValueError:
+                    faults += 1
         except csv.Error:
             faults += 1
         if faults or not content.endswith(b"\n"):
@@ -159,27 +165,20 @@ class KeyedTable:
                 )
             self._damaged_content = content
 
-    def _restore(self, cells: Cells) -> bool:
-        if self.guards_formulas:
-            cells = list(map(unguarded, cells))
-        with contextlib.suppress(ValueError):
-            if len(cells) == len(self.columns):
-                self._put(cells)
-                return True
-        return False
-
 
 def _as_cells(line: Sequence[object]) -> Cells:
     return ["" if cell is None else str(cell) for cell in line]
 
 
 class ResultsTable(KeyedTable):
-    # Programs read results.csv, and rely on names being there as they were given.
-    guards_formulas = False
+    was_always_guarded = False
 
     def __init__(self, path: Path, repair: bool = False) -> None:
         self._parsed: dict[tuple[str, ...], Row] = {}
         super().__init__(path, Row._fields, len(KEY_COLUMNS), repair)
+
+    def __contains__(self, row: Row) -> bool:
+        return tuple(_as_cells(row[: self._key_length])) in self._lines
 
     def rows(self) -> list[Row]:
         return list(self._parsed.values())

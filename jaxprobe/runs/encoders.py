@@ -1,23 +1,28 @@
 """A run's encoders: opening them all, and keeping count of what each makes of the text."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
-
-import jax
 
 from jaxprobe.analyses.general.baselines import BASELINE_NAMES
 from jaxprobe.config.settings import Config, EncoderChoices
-from jaxprobe.encoders.base import HIGH_UNKNOWN_SHARE, Encoder, EncoderOptions, Readout
-from jaxprobe.encoders.loading import open_encoder
+from jaxprobe.encoders.base import HIGH_UNKNOWN_SHARE, Encoder, EncoderOptions, Readout, Screening
 from jaxprobe.encoders.names import EncoderName, parse_encoder_name
 from jaxprobe.errors import JaxprobeError
-from jaxprobe.results.folder import RunFolder
+from jaxprobe.runs.workbench import Workbench
+from jaxprobe.system import background
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.sources.base import MOST_NAMED, listed
 from jaxprobe.vectors.cache import cache_folder
-from jaxprobe.vectors.texts import encoding_budget
+from jaxprobe.vectors.encoding import cache_root
+
+# For a tokenizer, its libraries and the tokens of the run's sentences.
+_TOKENIZER_MEMORY = 200 * 10**6
+# A model is loaded before the data's needs are known only if it takes this little of the memory.
+_SHARE_LOADED_AHEAD = 0.3
 
 
 @dataclasses.dataclass
@@ -37,29 +42,24 @@ class RunEncoder:
         """`laser` for `mine=laser:PATH` and for `random:laser`."""
         return self.entry.removeprefix(f"{self.label}=").removeprefix("random:").partition(":")[0]
 
-    def choices(self, config: Config) -> EncoderChoices:
-        return config.by_encoder.get(self.label) or config.by_encoder.get(
-            self.kind, EncoderChoices()
-        )
+    def choices(self, config: Config) -> list[EncoderChoices]:
+        """The sections of `by_encoder` that are for it, the most particular first."""
+        own = self.label if self.label in config.by_encoder else self.kind
+        names = [own, "causal"] if self.encoder.causal else [own]
+        return [config.by_encoder[name] for name in names if name in config.by_encoder]
 
-    def readouts(self, config: Config, earlier: RunFolder | None) -> list[Readout]:
-        """The layers and poolings that a config chooses for it."""
-        choices = [self.choices(config)]
-        rows = earlier.results.rows() if earlier else []
-        # A folder that has only a causal model's first token keeps to it.
-        if self.encoder.causal and {row.pooling for row in rows if row.encoder == self.label} != {
-            "first"
-        }:
-            choices.append(config.by_encoder.get("causal", EncoderChoices()))
+    def readouts(self, config: Config) -> list[Readout]:
+        """The layers, poolings and sites that a config chooses for it."""
+        choices = self.choices(config)
         layers = next((own.layers for own in choices if own.layers), config.layers)
         poolings = next((own.pooling for own in choices if own.pooling), config.pooling)
         try:
-            return self.encoder.readouts(self.encoder.resolve_layers(layers), poolings)
+            return self.encoder.readouts(self.encoder.resolve_layers(layers), poolings, config.site)
         except JaxprobeError as error:
             raise JaxprobeError(f"{self.label}: {error}") from error
 
-    def usable_part(self, items: Items) -> Items:
-        """The sentences that give it any tokens."""
+    def screen(self, items: Items) -> Screening:
+        """Keeps count of what it finds."""
         screening = self.encoder.screen(items.sentences)
         for language, rows in items.rows_by_language.items():
             self._counts.setdefault(language, collections.Counter()).update(
@@ -69,7 +69,7 @@ class RunEncoder:
                     if per_sentence is not None
                 }
             )
-        return items.without(screening.empty)
+        return screening
 
     def description(self) -> dict[str, Any]:
         """Its entry in run.json."""
@@ -91,6 +91,7 @@ class RunEncoder:
             "depth": encoder.depth,
             "causal": encoder.causal,
             "prompt": encoder.prompt,
+            "chat": encoder.chat,
             "sentences_skipped": self._total("empty"),
             "sentences_truncated": self._total("truncated"),
             "languages": languages,
@@ -107,7 +108,7 @@ class RunEncoder:
             for language, share in self._unknown_shares().items()
             if share >= HIGH_UNKNOWN_SHARE
         ]:
-            rest = " run.json has every share." * (len(high) > MOST_NAMED)
+            rest = " run.json has every share." if len(high) > MOST_NAMED else ""
             notices.append(f"has a high share of unknown tokens in: {listed(high)}.{rest}")
         return [f"{self.label} {notice}" for notice in notices]
 
@@ -132,30 +133,58 @@ def encoder_names(configs: Sequence[Config]) -> dict[str, EncoderName]:
     return names
 
 
-def open_encoders(
-    configs: Sequence[Config], devices: tuple[jax.Device, ...], opened: Mapping[str, Encoder]
-) -> dict[str, RunEncoder]:
-    """By label. Tries every one, so that a single message names all that cannot be loaded."""
-    config = configs[0]
-    options = EncoderOptions(
-        devices,
+def open_ahead(
+    configs: Sequence[Config], bench: Workbench, opened: Mapping[str, Encoder], loads: bool
+) -> Future[None]:
+    """On other threads: opens the encoders, and loads and compiles the first if it has work."""
+    config, options = configs[0], _options(configs[0], bench)
+    names = encoder_names(configs)
+    opening = {
+        entry: bench.opening(name, options)
+        for entry, name in names.items()
+        if name.label not in opened
+    }
+
+    def load_first() -> None:
+        entry = config.encoders[0]
+        with contextlib.suppress(JaxprobeError):  # the run will meet it again, and say so
+            encoder = opened.get(names[entry].label) or opening[entry].result()
+            named = _as_configured(RunEncoder(entry, names[entry], encoder), config)
+            is_new = not cache_root(cache_folder(config.cache_dir), named.encoder).exists()
+            is_small = encoder.memory_needed() < _SHARE_LOADED_AHEAD * (options.memory_budget or 0)
+            if loads and is_new and is_small:
+                named.encoder.prepare(named.readouts(config))
+
+    return background.start(load_first)
+
+
+def _options(config: Config, bench: Workbench) -> EncoderOptions:
+    return EncoderOptions(
+        bench.devices,
         config.dtype,
         config.matmul_precision,
         config.tokens_per_device,
         cache_folder(config.cache_dir),
-        encoding_budget(config.memory_limit),
+        bench.budget(config.memory_limit).host - _TOKENIZER_MEMORY,
     )
-    encoders, faults = {}, []
+
+
+def _as_configured(named: RunEncoder, config: Config) -> RunEncoder:
+    prompts = (own.prompt for own in named.choices(config) if own.prompt is not None)
+    encoder = named.encoder.with_prompt(next(prompts, config.prompt))
+    return dataclasses.replace(named, encoder=encoder.with_chat() if config.chat else encoder)
+
+
+def open_encoders(
+    configs: Sequence[Config], bench: Workbench, opened: Mapping[str, Encoder]
+) -> dict[str, RunEncoder]:
+    """By label. Tries every one, so that a single message names all that cannot be loaded."""
+    options, encoders, faults = _options(configs[0], bench), {}, []
     for entry, name in encoder_names(configs).items():
         try:
-            encoder = opened.get(name.label) or open_encoder(name, options)
-            named = RunEncoder(entry, name, encoder)
-            own = next(own for own in configs if entry in own.encoders)
-            prompts = [named.choices(own).prompt, config.prompt]
-            if encoder.causal and "causal" in own.by_encoder:
-                prompts.insert(1, own.by_encoder["causal"].prompt)
-            named.encoder = encoder.with_prompt(next(text for text in prompts if text is not None))
-            encoders[name.label] = named
+            encoder = opened.get(name.label) or bench.open(name, options)
+            config = next(config for config in configs if entry in config.encoders)
+            encoders[name.label] = _as_configured(RunEncoder(entry, name, encoder), config)
         except JaxprobeError as error:
             faults.append(f"Cannot load {name.label}. {error}")
     if faults and encoders:

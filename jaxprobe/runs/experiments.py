@@ -1,12 +1,14 @@
 """From a run's configs to its experiments."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 
 from jaxprobe.analyses.base import UnsuitedError
 from jaxprobe.analyses.registry import chosen, offered
 from jaxprobe.config.settings import Config
 from jaxprobe.errors import JaxprobeError, unknown
 from jaxprobe.results.folder import RunFolder
+from jaxprobe.runs.encoders import RunEncoder
 from jaxprobe.tasks.sources.base import Experiment
 from jaxprobe.tasks.sources.registry import SOURCES
 
@@ -27,9 +29,6 @@ def load_experiments(
 
 
 def _load(config: Config, earlier: RunFolder | None) -> Experiment:
-    if "standardise" not in config.probe.model_fields_set:
-        probe = config.probe.model_copy(update={"standardise": True})
-        config = config.model_copy(update={"probe": probe})
     notices = []
     for name, analysis in chosen(config).items():
         try:
@@ -45,6 +44,25 @@ def _load(config: Config, earlier: RunFolder | None) -> Experiment:
     experiment = SOURCES[config.design].load(config, languages)
     experiment.notices[:0] = notices
     return experiment
+
+
+def suited_to_encoders(
+    experiment: Experiment, encoders: Mapping[str, RunEncoder], earlier: RunFolder | None
+) -> Experiment:
+    """A paper's probe takes raw vectors only from that paper's architectures. Others can fail.
+
+    All encoders of a folder get the same probe, so those that join one follow it.
+    """
+    config = experiment.config
+    if "standardise" in config.probe.model_fields_set:
+        return experiment
+    own = [named.encoder for named in encoders.values() if named.entry in config.encoders]
+    standardise = any(encoder.architecture not in config.paper_architectures for encoder in own)
+    if earlier and earlier.results and (setup := earlier.setups.get(config.design)):
+        is_foreign = standardise and bool(config.paper_architectures)
+        standardise = setup.config.probe.standardise or is_foreign
+    probe = config.probe.model_copy(update={"standardise": standardise})
+    return dataclasses.replace(experiment, config=config.model_copy(update={"probe": probe}))
 
 
 def _refuse_unused_keys(config: Config, designs: Sequence[str]) -> None:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,33 +13,42 @@ from jaxprobe.analyses.base import Analysis, Study, Trial
 from jaxprobe.analyses.general import baselines
 from jaxprobe.analyses.registry import chosen
 from jaxprobe.config.settings import Config
-from jaxprobe.encoders.base import Encoder
-from jaxprobe.probes.job import Job
-from jaxprobe.results.folder import RunFolder
-from jaxprobe.results.tables import Row
+from jaxprobe.data.sentence import Sentence
+from jaxprobe.probes.waves import AnyJob, reads_of
 from jaxprobe.runs.encoders import RunEncoder
-from jaxprobe.tasks.items import Items
+from jaxprobe.runs.workbench import Workbench
 from jaxprobe.tasks.sources.base import Experiment
+from jaxprobe.tasks.task import Task
 from jaxprobe.vectors.cache import cache_folder
-from jaxprobe.vectors.store import Features
+from jaxprobe.vectors.demand import Lots
+from jaxprobe.vectors.encoding import Encoding
 
 _MOST_TOKENISED_IN_A_DRY_RUN = 20_000
 
 
-class Encoding(NamedTuple):
-    """The vectors that one study needs."""
+class Round:
+    """Trials whose jobs are scheduled together."""
 
-    study: Study[Any]
-    encoder: Encoder
-    features: Features
+    def __init__(self, trials: Sequence[Trial[Any]]) -> None:
+        self.trials = list(trials)
+        candidates = [trial.candidates() for trial in trials]
+        self.jobs: list[AnyJob] = list(itertools.chain(*candidates))
+        # Where each trial's jobs begin, and where the last one's end.
+        self.starts = np.cumsum([0, *map(len, candidates)])
+        self.lots = Lots(reads_of(self.jobs))
+
+    def trial_of(self, job_index: int) -> int:
+        return int(np.searchsorted(self.starts, job_index, "right")) - 1
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    devices: tuple[jax.Device, ...]
+    bench: Workbench
     experiments: Sequence[Experiment]
     encoders: Mapping[str, RunEncoder]
-    encodings: list[Encoding]
+    # Each study, with the vectors that it may read.
+    encodings: dict[Study[Any], Encoding]
+    # The first round, with any slow trials.
     trials: list[Trial[Any]]
 
     @property
@@ -46,12 +56,16 @@ class Plan:
         """For the keys that concern the machine, which all experiments share."""
         return self.experiments[0].config
 
+    @property
+    def devices(self) -> tuple[jax.Device, ...]:
+        return self.bench.devices
+
     @functools.cached_property
-    def jobs(self) -> list[Job]:
-        return [job for trial in self.trials for job in trial.candidates()]
+    def first_round(self) -> Round:
+        return Round([trial for trial in self.trials if not trial.is_slow])
 
     def studies(self, experiment: Experiment) -> list[Study[Any]]:
-        return [study for study, *_ in self.encodings if study.experiment is experiment]
+        return [study for study in self.encodings if study.experiment is experiment]
 
     @property
     def notices(self) -> list[str]:
@@ -63,31 +77,30 @@ class Plan:
 def make_plan(
     experiments: Sequence[Experiment],
     encoders: Mapping[str, RunEncoder],
-    devices: tuple[jax.Device, ...],
-    earlier: RunFolder | None,
+    bench: Workbench,
     *,
     dry_run: bool = False,
 ) -> Plan:
-    plan = Plan(devices, experiments, encoders, [], [])
+    plan = Plan(bench, experiments, encoders, {}, [])
     by_entry = {encoder.entry: encoder for encoder in encoders.values()}
     for experiment in experiments:
-        analyses = chosen(experiment.config)
         tokenise = not dry_run or len(experiment.items) <= _MOST_TOKENISED_IN_A_DRY_RUN
         if not tokenise:
             experiment.notices.append(
                 "A dry run this large does not tokenise. The run will say which sentences an "
                 "encoder skips or cuts."
             )
-        for named in (by_entry[entry] for entry in experiment.config.encoders):
-            usable = named.usable_part(experiment.items) if tokenise else experiment.items
-            encoding = _plan_encoding(experiment, named, items_read(experiment, usable), earlier)
-            plan.encodings.append(encoding)
-            # Two analyses may plan the same trials.
-            for name, analysis in {
-                analysis.plan: (name, analysis) for name, analysis in analyses.items()
-            }.values():
-                plan.trials.extend(analysis.plan(suited_part(encoding.study, name, analysis)))
-            plan.trials.extend(_first_token_warnings(encoding))
+        studies: list[Study[Any]] = []
+        for entry in experiment.config.encoders:
+            study, encoding = _study(experiment, by_entry[entry], tokenise, studies)
+            plan.encodings[study] = encoding
+            studies.append(study)
+        # Two analyses may plan the same trials.
+        planners = {own.plan: (name, own) for name, own in chosen(experiment.config).items()}
+        for study in studies:
+            for name, analysis in planners.values():
+                plan.trials.extend(analysis.plan(suited_part(study, name, analysis)))
+            plan.trials.extend(baselines.first_token_marks(study))
         plan.trials.extend(baselines.plan(experiment))
     return plan
 
@@ -101,42 +114,37 @@ def suited_part(study: Study[Any], name: str, analysis: Analysis) -> Study[Any]:
     return dataclasses.replace(study, tasks=tasks)
 
 
-def _first_token_warnings(encoding: Encoding) -> Iterator[Trial[Any]]:
-    """A word's first piece has seen what comes before it, but a sentence's has seen nothing."""
-    study, encoder, _ = encoding
-    if encoder.causal and any(readout.pooling == "first" for readout in study.readouts):
-        for task in (task for task in study.tasks if task.suite != "word"):
-            study.note(
-                f"{study.encoder} reads left to right, so its scores under `first` pooling mean "
-                "nothing. Use --pooling=last, weighted or mean."
-            )
-            key = Row.of(task, "probe", study.encoder)._replace(pooling="first")
-            yield Trial(key, task, (), lambda trial, _: [trial.key.scored("meaningless", True, 1)])
-
-
-def items_read(experiment: Experiment, items: Items) -> Items:
-    """Leaves out the items that no analysis of this run reads."""
-    config, read = experiment.config, np.zeros(len(items), bool)
-    for analysis in chosen(config).values():
-        if analysis.rows:
-            read[analysis.rows(experiment, items)] = True
-        else:
-            others = set(experiment.extra_languages).difference(analysis.languages(config))
-            read |= ~np.isin(items.languages, list(others))
-    return items.without(~read)
-
-
-def _plan_encoding(
-    experiment: Experiment, named: RunEncoder, items: Items, earlier: RunFolder | None
-) -> Encoding:
-    config, encoder = experiment.config, named.encoder
-    tasks = [task.among(items) for task in experiment.tasks]
+def _study(
+    experiment: Experiment, named: RunEncoder, tokenise: bool, peers: Sequence[Study[Any]]
+) -> tuple[Study[Any], Encoding]:
+    config, encoder, items = experiment.config, named.encoder, experiment.items
+    shared: set[Sentence] = set()
+    if tokenise:
+        screening = named.screen(items)
+        if getattr(screening, "shared", None) is not None:
+            shared = set(itertools.compress(items.sentences, screening.shared.tolist()))
+        items = items.without(screening.empty)
+    tasks = [_with_shared_words(task.among(items), shared) for task in experiment.tasks]
+    encoding = Encoding(cache_folder(config.cache_dir), encoder, named.label, items.sentences)
+    readouts = named.readouts(config)
     study = Study(
-        experiment, named.label, encoder.depth, items, tasks, named.readouts(config, earlier)
+        experiment,
+        named.label,
+        encoder.depth,
+        items,
+        tasks,
+        readouts,
+        encoding.vectors,
+        model=encoder,
+        peers=peers,
     )
-    wanted = (analysis.readouts(study, earlier) for analysis in chosen(config).values())
-    readouts = list(dict.fromkeys(readout for own in wanted for readout in own))
-    features = Features(cache_folder(config.cache_dir), encoder, items.sentences, readouts)
-    return Encoding(
-        dataclasses.replace(study, vectors=features.vectors, model=encoder), encoder, features
-    )
+    return study, encoding
+
+
+def _with_shared_words(task: Task, shared: set[Sentence]) -> Task:
+    """Marks the items whose pieces also hold other words."""
+    if not shared:
+        return task
+    tables = [table.sentences for table in (task.items, task.partners) if table]
+    marks = np.any([[word in shared for word in words] for words in tables], axis=0)
+    return dataclasses.replace(task, shared_words=marks) if marks.any() else task

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jaxprobe
-from jaxprobe.analyses.registry import ANALYSES
+from jaxprobe.analyses.base import Analysis
+from jaxprobe.analyses.registry import ANALYSES, chosen
 from jaxprobe.config.loading import changed_keys
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.results.folder import RunFolder, Setup
+from jaxprobe.results.migration import SUPERSEDED
+from jaxprobe.runs.configs import RunConfig
 from jaxprobe.runs.plan import Plan
 from jaxprobe.tasks.sources.base import Data, Experiment, listed
 
@@ -31,7 +34,16 @@ def check_same_setup(folder: RunFolder, experiments: Sequence[Experiment]) -> No
     for experiment in experiments:
         config = experiment.config
         if setup := setups.get(config.design):
-            keys = [key for name, key in _fixed_by_analyses(folder) if name in config.analyses]
+            if corrected := setup.data.get(SUPERSEDED):
+                raise JaxprobeError(
+                    f"{folder.path} was made by an earlier jaxprobe, and {corrected} have since "
+                    "been corrected. It still opens, but new rows would not be comparable with its "
+                    "own. Nothing was changed. Use another --out: cached vectors are reused."
+                )
+            owners = [
+                own for name, own in _analyses_with_rows(folder).items() if name in config.analyses
+            ]
+            keys = [key for own in owners for key in own.settings.fixed_keys]
             _refuse(folder, setup.changes_to(config) + changed_keys(setup.config, config, keys))
             _refuse(folder, _changed_inputs(folder, setup, experiment.data)[:1])
 
@@ -42,8 +54,10 @@ def check_same_encoders(folder: RunFolder, plan: Plan) -> None:
         if label in plan.encoders:
             now = plan.encoders[label].description()
             before, after = _fingerprints(earlier), _fingerprints(now)
-            if (prompt := earlier.get("prompt", "")) != now["prompt"]:
+            if (prompt := earlier["prompt"]) != now["prompt"]:
                 changes.append(f"the prompt of {label} was {prompt!r}")
+            elif earlier["chat"] != now["chat"]:
+                changes.append(f"chat was {str(earlier['chat']).lower()} for {label}")
             elif any(before.get(part, value) != value for part, value in after.items()):
                 changes.append(f"{label} was another model ({earlier['source']})")
             # The rest of `arithmetic` follows from the config's keys and the platform.
@@ -62,11 +76,12 @@ def make_record(folder: RunFolder, plan: Plan, hosts: int) -> dict[str, Any]:
     for experiment in plan.experiments:
         config, data = experiment.config, experiment.data
         if setup := before.get(config.design):
-            fixed = {
-                key: getattr(ANALYSES[name].settings.of(setup.config), key, None)
-                or getattr(setup.config, key)
-                for name, key in _fixed_by_analyses(folder)
-            }
+            # An analysis's keys stay as its rows had them, though this run does not name it.
+            owners = _analyses_with_rows(folder).values()
+            sections = {key.partition(".")[0] for own in owners for key in own.settings.fixed_keys}
+            stored = RunConfig.model_validate(setup.config.model_dump(exclude_unset=True))
+            named = {key for own in chosen(config).values() for key in own.settings.model_fields}
+            fixed = {key: getattr(stored, key) for key in sections - named}
             config, data = config.model_copy(update=fixed), _merged(setup.data, data)
         setups[config.design] = Setup(config, data, versions, devices)
 
@@ -107,10 +122,9 @@ def _merged(before: Data, now: Data) -> Data:
     }
 
 
-def _fixed_by_analyses(folder: RunFolder) -> list[tuple[str, str]]:
-    """Each analysis that has rows, with each config section that it therefore fixes."""
+def _analyses_with_rows(folder: RunFolder) -> dict[str, Analysis]:
     names = {row.analysis for row in folder.results.rows()} & ANALYSES.keys()
-    return [(name, key) for name in names for key in ANALYSES[name].settings.fixed_keys]
+    return {name: ANALYSES[name] for name in names}
 
 
 def _setups_with_rows(folder: RunFolder) -> dict[str, Setup]:

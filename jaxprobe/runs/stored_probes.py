@@ -74,10 +74,8 @@ def load_probe(folder: RunFolder, wanted: Mapping[str, object]) -> applying.Prob
     matches = folder.table(_INDEX).frame()
     for column, cell in wanted.items():
         matches = matches[matches[column] == str(cell)]
-    if (
-        "analysis" not in wanted
-        and not (is_erased := matches.analysis.isin(["leace", "erase"])).all()
-    ):
+    is_erased = np.array(["eraser" in json.loads(network) for network in matches.network], bool)
+    if "analysis" not in wanted and not is_erased.all():
         matches = matches[~is_erased]
     if len(matches) > 1:
         options = {column: list(matches[column].unique()) for column in PROBE_COLUMNS}

@@ -1,8 +1,9 @@
-"""Host work done on a second thread, so that the devices need not wait for it."""
+"""Host work done on other threads, so that the devices need not wait for it."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Self, TypeVar
 
 Item = TypeVar("Item")
@@ -10,17 +11,17 @@ Result = TypeVar("Result")
 
 
 class Worker:
-    """Runs calls in order. One that fails raises from a later `submit`, or from `wait`."""
+    """Starts calls in order. One that fails raises from a later `submit`, or from `wait`."""
 
-    def __init__(self, backlog: int = 1) -> None:
+    def __init__(self, backlog: int = 1, threads: int = 1) -> None:
         self._backlog = backlog
-        self._thread = ThreadPoolExecutor(1)
+        self._threads = ThreadPoolExecutor(threads)
         self._pending: collections.deque[Future[Any]] = collections.deque()
 
     def submit(self, work: Callable[..., object], *arguments: Any) -> None:
         """Waits while the backlog is full, which bounds memory."""
         self.wait(self._backlog - 1)
-        self._pending.append(self._thread.submit(work, *arguments))
+        self._pending.append(self._threads.submit(work, *arguments))
 
     def wait(self, left: int = 0) -> None:
         while len(self._pending) > left:
@@ -30,17 +31,54 @@ class Worker:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._thread.shutdown()
+        self._threads.shutdown()
         if kind is None:
             self.wait()
 
 
-def one_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map`, which works on the next item while the caller uses this one."""
-    with ThreadPoolExecutor(1) as thread:
-        started: list[Future[Result]] = []
+def map_ahead(
+    work: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    """`map`, which works on the next few items while the caller uses this one."""
+    with ThreadPoolExecutor(ahead) as threads:
+        started: collections.deque[Future[Result]] = collections.deque()
         for item in items:
-            started.append(thread.submit(work, item))
-            if len(started) > 1:
-                yield started.pop(0).result()
-        yield from (last.result() for last in started)
+            started.append(threads.submit(work, item))
+            if len(started) > ahead:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+
+
+def start(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """Runs `work` on a thread that does not keep the process from ending."""
+    future = Future[Result]()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def interleaved(generators: Sequence[Generator[Item, None, None]]) -> Generator[Item, None, None]:
+    """The items of all, as they come. Each runs on its own thread, and is closed at the end."""
+    if len(generators) == 1:
+        yield from generators[0]
+        return
+    try:
+        with ThreadPoolExecutor(len(generators)) as threads:
+            end: Any = object()
+            asked = {threads.submit(next, source, end): source for source in generators}
+            while asked:
+                for future in wait(asked, return_when=FIRST_COMPLETED).done:
+                    source = asked.pop(future)
+                    if (item := future.result()) is not end:
+                        asked[threads.submit(next, source, end)] = source
+                        yield item
+    finally:
+        for source in generators:
+            source.close()

@@ -69,10 +69,14 @@ def shard(tree: Any, mesh: jax.sharding.Mesh) -> Any:
     return jax.device_put(tree, jax.NamedSharding(mesh, jax.P(AXIS)))
 
 
+def shares_host_memory(device: jax.Device) -> bool:
+    return device.platform == "cpu"
+
+
 def shareable_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An array aligned so that all CPU devices use it in place instead of copying it."""
+    """Zeros, aligned so that all CPU devices use them in place instead of copying them."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 

@@ -54,8 +54,8 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
 
 
 def remove_partial_files(folder: Path, older_than_seconds: float = 0) -> None:
-    """Those that `atomic_write` left when its process was killed."""
+    """What `atomic_write` and `atomic_folder` left when their process was killed."""
     for path in folder.glob(f".{'?' * 32}.partial"):
         with contextlib.suppress(OSError):
             if not older_than_seconds or time.time() - path.stat().st_mtime > older_than_seconds:
-                path.unlink()
+                (shutil.rmtree if path.is_dir() else Path.unlink)(path)

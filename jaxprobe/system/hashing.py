@@ -6,6 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+# For arrays of `text_digest`s.
+KEY_DTYPE = np.dtype("S16")
+
 
 def digest(*parts: object) -> str:
     """32 hex digits for a sequence of arrays and JSON values."""

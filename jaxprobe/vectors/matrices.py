@@ -1,52 +1,88 @@
-"""Matrices of vectors that are read only when needed."""
+"""Matrices of vectors, and those that are worked out from others."""
 
 import abc
 import functools
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Float32, Int
 
-from jaxprobe.system.hashing import digest, text_digest
-from jaxprobe.vectors.shards import KEY_DTYPE
+from jaxprobe.system.devices import precisely
+from jaxprobe.system.hashing import KEY_DTYPE, digest, text_digest
+
+Rows = Int[np.ndarray, "row"]
+# Some rows of a matrix.
+Read = tuple["Vectors", Rows]
+
+BLOCK_ROWS = 4096
+_FEWEST_BLOCK_ROWS = 256
+
+
+def blocks(rows: Rows) -> Iterator[tuple[slice, Rows]]:
+    """Each block's place in `rows`, and its rows, repeated to fill one of a few lengths."""
+    for start in range(0, len(rows), BLOCK_ROWS):
+        block = rows[start : start + BLOCK_ROWS]
+        length = _FEWEST_BLOCK_ROWS if len(block) <= _FEWEST_BLOCK_ROWS else BLOCK_ROWS
+        yield slice(start, start + len(block)), np.resize(block, length)
 
 
 class Vectors(abc.ABC):
+    """A matrix with a row for each item. A job may name it long before it can be read."""
+
     count: int
     width: int
+    # The matrices that it is worked out from.
+    parts: Sequence["Vectors"] = ()
 
     @property
     def nbytes(self) -> int:
         return 4 * self.count * self.width
 
+    @property
+    def origin(self) -> tuple["Vectors", Rows | None] | None:
+        """If it is an encoder's vectors unchanged: their whole matrix, and which rows, or all."""
+        return None
+
+    def rows_of_parts(self, rows: Rows) -> Rows:
+        """What it reads of each part to give `rows`."""
+        return rows
+
     @abc.abstractmethod
-    def fingerprint(self, rows: Int[np.ndarray, "row"]) -> str:
+    def fingerprint(self, rows: Rows) -> str:
         """Identifies the content of these rows."""
 
     @abc.abstractmethod
-    def read_into(
-        self, out: Float32[np.ndarray, "row width"], rows: Int[np.ndarray, "row"]
-    ) -> None:
-        """Copies `rows` into `out`, without a second copy of them all on the way."""
+    def take(self, rows: Rows) -> Float32[jax.Array, "row width"]:
+        """On a device. Each length of `rows` may be compiled for, so take them in `blocks`."""
 
-    def take(self, rows: Int[np.ndarray, "row"]) -> Float32[jax.Array, "row width"]:
-        """On the default device. An accelerator compiles for each length of `rows`."""
-        return jax.device_put(self.read(rows))
-
-    def read(self, rows: Int[np.ndarray, "row"] | None = None) -> Float32[np.ndarray, "row width"]:
+    def read(self, rows: Rows | None = None) -> Float32[np.ndarray, "row width"]:
+        """On the host."""
         rows = np.arange(self.count) if rows is None else rows
         out = np.empty((len(rows), self.width), np.float32)
-        self.read_into(out, rows)
+        for place, block in blocks(rows):
+            out[place] = np.asarray(self.take(block))[: place.stop - place.start]
         return out
 
 
-class ArrayVectors(Vectors):
-    """Vectors that are already in memory."""
+class HostVectors(Vectors):
+    """Vectors that begin on the host."""
 
+    @abc.abstractmethod
+    def _read(self, rows: Rows) -> Float32[np.ndarray, "row width"]: ...
+
+    def read(self, rows: Rows | None = None) -> Float32[np.ndarray, "row width"]:
+        return self._read(np.arange(self.count) if rows is None else rows)
+
+    def take(self, rows: Rows) -> Float32[jax.Array, "row width"]:
+        return jax.device_put(self._read(rows))
+
+
+class ArrayVectors(HostVectors):
     def __init__(self, array: Float[np.ndarray, "row width"]) -> None:
         self._array = np.asarray(array, np.float32)
         self.count, self.width = self._array.shape
@@ -55,37 +91,44 @@ class ArrayVectors(Vectors):
     def _digest(self) -> str:
         return digest(self._array)
 
-    def fingerprint(self, rows: Int[np.ndarray, "row"]) -> str:
+    def fingerprint(self, rows: Rows) -> str:
         return digest(self._digest, rows)
 
-    def read_into(
-        self, out: Float32[np.ndarray, "row width"], rows: Int[np.ndarray, "row"]
-    ) -> None:
-        np.take(self._array, rows, axis=0, out=out, mode="clip")  # other modes buffer a copy
+    def _read(self, rows: Rows) -> Float32[np.ndarray, "row width"]:
+        return self._array[rows]
 
 
 class SelectedVectors(Vectors):
     """Some rows of a larger matrix, so that a job loads no more than it uses."""
 
-    def __init__(self, whole: Vectors, rows: Int[np.ndarray, "row"]) -> None:
-        self._whole = whole
-        self._rows = rows
+    def __init__(self, whole: Vectors, rows: Rows) -> None:
+        self._whole, self._rows, self.parts = whole, rows, [whole]
         self.count, self.width = len(rows), whole.width
 
-    def fingerprint(self, rows: Int[np.ndarray, "row"]) -> str:
+    @functools.cached_property
+    def origin(self) -> tuple[Vectors, Rows | None] | None:
+        if self._whole.origin is None:
+            return None
+        encoded, rows = self._whole.origin
+        return encoded, self._rows if rows is None else rows[self._rows]
+
+    def rows_of_parts(self, rows: Rows) -> Rows:
+        return self._rows[rows]
+
+    def fingerprint(self, rows: Rows) -> str:
         return self._whole.fingerprint(self._rows[rows])
 
-    def read_into(
-        self, out: Float32[np.ndarray, "row width"], rows: Int[np.ndarray, "row"]
-    ) -> None:
-        self._whole.read_into(out, self._rows[rows])
+    def take(self, rows: Rows) -> Float32[jax.Array, "row width"]:
+        return self._whole.take(self._rows[rows])
+
+    def read(self, rows: Rows | None = None) -> Float32[np.ndarray, "row width"]:
+        return self._whole.read(self._rows if rows is None else self._rows[rows])
 
 
 _NGRAM_LENGTHS = (1, 4)
-_SENTENCES_PER_BLOCK = 4096
 
 
-class NgramVectors(Vectors):
+class NgramVectors(HostVectors):
     """Counts of character 1- to 4-grams, hashed with signs into `width` sums, then log-scaled.
 
     They are not normalised, so they keep a sentence's length, and are about as long as an
@@ -100,18 +143,18 @@ class NgramVectors(Vectors):
     def _keys(self) -> np.ndarray:
         return np.array([text_digest(text) for text in self._texts], KEY_DTYPE)
 
-    def fingerprint(self, rows: Int[np.ndarray, "row"]) -> str:
+    def fingerprint(self, rows: Rows) -> str:
         return digest("char_ngrams", _NGRAM_LENGTHS, self.width, self._keys[rows])
 
-    def read_into(
-        self, out: Float32[np.ndarray, "row width"], rows: Int[np.ndarray, "row"]
-    ) -> None:
-        for start in range(0, len(rows), _SENTENCES_PER_BLOCK):
-            block = slice(start, start + _SENTENCES_PER_BLOCK)
+    def _read(self, rows: Rows) -> Float32[np.ndarray, "row width"]:
+        out = np.empty((len(rows), self.width), np.float32)
+        for start in range(0, len(rows), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
             sums = _hashed_counts([f" {self._texts[row]} " for row in rows[block]], self.width)
             counted = np.nonzero(sums)
             sums[counted] = np.sign(sums[counted]) * np.log1p(np.abs(sums[counted]))
             out[block] = sums
+        return out
 
 
 def _hashed_counts(texts: Sequence[str], width: int) -> Float32[np.ndarray, "text width"]:
@@ -141,36 +184,53 @@ class JoinedVectors(Vectors):
     """Each row is the rows of several matrices side by side, such as a word's and its head's."""
 
     def __init__(self, parts: Sequence[Vectors]) -> None:
-        self._parts = parts
+        self.parts = parts
         self.count, self.width = parts[0].count, sum(part.width for part in parts)
 
-    def fingerprint(self, rows: Int[np.ndarray, "row"]) -> str:
-        return digest("joined", [part.fingerprint(rows) for part in self._parts])
+    def fingerprint(self, rows: Rows) -> str:
+        return digest("joined", [part.fingerprint(rows) for part in self.parts])
 
-    def read_into(
-        self, out: Float32[np.ndarray, "row width"], rows: Int[np.ndarray, "row"]
-    ) -> None:
-        ends = np.cumsum([part.width for part in self._parts[:-1]])
-        for part, columns in zip(self._parts, np.split(out, ends, axis=1), strict=True):
-            part.read_into(columns, rows)
+    def take(self, rows: Rows) -> Float32[jax.Array, "row width"]:
+        return jnp.concatenate([part.take(rows) for part in self.parts], axis=1)
 
 
 class CentredVectors(Vectors):
     """Each language's rows, which begin at `starts`, less their mean. No label is used."""
 
     def __init__(self, original: Vectors, starts: Int[np.ndarray, "language_and_end"]) -> None:
-        self._original, self._starts = original, starts
+        self._original, self._starts, self.parts = original, starts, [original]
         self.count, self.width = original.count, original.width
 
     @functools.cached_property
     def _identity(self) -> str:
         return digest("centred", self._original.fingerprint(np.arange(self.count)), self._starts)
 
-    def fingerprint(self, rows: Int[np.ndarray, "row"]) -> str:
+    @functools.cached_property
+    def _means(self) -> Float32[np.ndarray, "language width"]:
+        spans = itertools.pairwise(self._starts)
+        return np.stack([mean_of(self._original.take, np.arange(*span)) for span in spans])
+
+    def rows_of_parts(self, rows: Rows) -> Rows:
+        return np.arange(self.count)
+
+    def fingerprint(self, rows: Rows) -> str:
         return digest(self._identity, rows)
 
-    def read_into(self, out: Float[np.ndarray, "row width"], rows: Int[np.ndarray, "row"]) -> None:
-        self._original.read_into(out, rows)
-        for start, end in itertools.pairwise(self._starts):
-            if (own := (start <= rows) & (rows < end)).any():
-                out[own] -= self._original.read(np.arange(start, end)).mean(0, np.float64)
+    def take(self, rows: Rows) -> Float32[jax.Array, "row width"]:
+        languages = np.searchsorted(self._starts, rows, "right") - 1
+        return self._original.take(rows) - jnp.take(self._means, languages, axis=0)
+
+
+def mean_of(take: Callable[[Rows], jax.Array], rows: Rows) -> Float32[np.ndarray, "width"]:
+    """Summed where the vectors are, in float64."""
+    sums = []
+    for place, block in blocks(rows):
+        vectors = take(block)
+        with precisely():
+            sums.append(_sum_of_first(vectors, place.stop - place.start))
+    return np.asarray(np.sum(jax.device_get(sums), 0) / max(len(rows), 1), np.float32)
+
+
+@jax.jit
+def _sum_of_first(vectors: Float32[jax.Array, "row width"], count: int) -> jax.Array:
+    return vectors.astype(float).sum(0, where=jnp.arange(len(vectors))[:, None] < count)

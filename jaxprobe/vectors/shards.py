@@ -11,18 +11,19 @@ import io
 import os
 import tokenize
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float32, Int
+from jaxtyping import Bool, Float32
 
-from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.files import atomic_write
-from jaxprobe.system.hashing import digest
+from jaxprobe.system.hashing import KEY_DTYPE, digest
+from jaxprobe.vectors.matrices import Rows
 
-KEY_DTYPE = np.dtype("S16")
-_ABSENT = -1
+# A shard's three headers and its checksum.
+_OVERHEAD_BYTES = 3 * 128 + 4
 # What NumPy raises on a damaged header.
 _DAMAGE = (OSError, ValueError, EOFError, TypeError, SyntaxError, tokenize.TokenError)
 
@@ -34,11 +35,12 @@ class _Shard(NamedTuple):
     size: int
 
 
-class _Places(NamedTuple):
-    """Each wanted key's shard, or `_ABSENT`, and its row there."""
+class Chunk(NamedTuple):
+    """The vectors of some rows of a matrix, which lie together on disk or in memory."""
 
-    shards: Int[np.ndarray, "key"]
-    rows: Int[np.ndarray, "key"]
+    rows: Rows
+    # Takes which of the rows to give. None means that they were damaged, and have been removed.
+    load: Callable[[Bool[np.ndarray, "row"]], Float32[np.ndarray, "_ width"] | None]
 
 
 class WantedKeys:
@@ -46,14 +48,16 @@ class WantedKeys:
 
     def __init__(self, keys: np.ndarray) -> None:
         self.keys = keys
-        self._latest: tuple[list[str], _Places] | None = None
+        self._latest: tuple[list[str], list[tuple[Rows, Rows]]] | None = None
 
     @functools.cached_property
-    def distinct(self) -> Int[np.ndarray, "row"]:
-        """Where each key first occurs."""
-        return np.sort(np.unique(self.keys, return_index=True)[1])
+    def firsts(self) -> Rows:
+        """For each key, where it first occurs. Only that row is encoded."""
+        _, firsts, numbers = np.unique(_as_numbers(self.keys), True, True)
+        return firsts[numbers]
 
-    def places_in(self, shards: list[_Shard]) -> _Places:
+    def places_in(self, shards: list[_Shard]) -> list[tuple[Rows, Rows]]:
+        """For each shard, the rows that it is to give, and their places in it."""
         names, latest = [shard.path.stem for shard in shards], self._latest
         if latest and latest[0] == names:
             return latest[1]
@@ -63,57 +67,54 @@ class WantedKeys:
         held = np.concatenate([*stored, np.array([b"\xff" * 16], KEY_DTYPE)])
         order = np.argsort(numbers := _as_numbers(held), kind="stable")
         nearest = order[np.searchsorted(numbers[order], _as_numbers(self.keys)) % len(held)]
-        owners = np.searchsorted(starts, nearest, side="right") - 1
-        is_found = (held[nearest] == self.keys) & (owners < len(shards))
-        places = _Places(np.where(is_found, owners, _ABSENT), nearest - starts[owners])
+        is_first = self.firsts == np.arange(len(self.keys))
+        rows = np.flatnonzero((held[nearest] == self.keys) & is_first)
+        rows = rows[np.argsort(nearest[rows])]
+        by_shard = np.split(rows, np.searchsorted(nearest[rows], starts[1:]))
+        places = [(own, nearest[own] - start) for own, start in zip(by_shard, starts, strict=True)]
         if all(map(len, stored)):  # a damaged shard will be replaced under the same name
-            self._latest = (names, places)
-        return places
+            self._latest = (names, places[:-1])
+        return places[:-1]
 
 
 class ShardFolder:
     def __init__(self, path: Path, width: int) -> None:
         self.path = path
         self.width = width
+        self._checked: set[_Shard] = set()
 
-    def add(self, keys: np.ndarray, vectors: Float32[np.ndarray, "key width"]) -> None:
-        vectors = np.ascontiguousarray(vectors, "<f4")
-        with atomic_write(self.path / f"{digest(keys)}.shard", durable=False) as file:
-            for array in (keys, vectors, _checksum(vectors)):
-                _write_array(file, array)
+    def bytes_for(self, count: int) -> int:
+        """The size of a shard of so many vectors."""
+        return count * (KEY_DTYPE.itemsize + 4 * self.width) + _OVERHEAD_BYTES if count else 0
 
-    def lacks(self, wanted: WantedKeys) -> Bool[np.ndarray, "key"]:
-        return wanted.places_in(self._shards()).shards == _ABSENT
+    def add(self, keys: np.ndarray, rows: Rows, vectors: Float32[np.ndarray, "row width"]) -> Chunk:
+        """Stores the vectors of these rows of `keys`."""
+        keys, vectors = keys[rows], np.ascontiguousarray(vectors, "<f4")
+        with atomic_write(path := self.path / f"{digest(keys)}.shard", durable=False) as file:
+            _write_array(file, keys)
+            _write_array(file, vectors)
+            shard = _Shard(path, file.tell() - vectors.nbytes, len(rows))
+            _write_array(file, _checksum(vectors))
+        self._checked.add(shard)
+        return Chunk(rows, functools.partial(self._load, shard, np.arange(len(rows))))
 
-    def remove_damaged(self, wanted: WantedKeys) -> int:
-        """Checks the shards that hold wanted vectors, and returns how many had to go."""
-        removed = 0
-        while True:
-            shards = self._shards()
-            used = [
-                shards[number]
-                for number in np.unique(wanted.places_in(shards).shards)
-                if number >= 0
-            ]
-            if not (damaged := [shard for shard in used if not self._is_intact(shard)]):
-                return removed
-            for shard in damaged:  # another shard, not yet checked, may have the same keys
-                shard.path.unlink(missing_ok=True)
-            removed += len(damaged)
-
-    def read_into(
-        self,
-        out: Float32[np.ndarray, "row width"],
-        wanted: WantedKeys,
-        rows: Int[np.ndarray, "row"],
-    ) -> None:
+    def chunks(self, wanted: WantedKeys) -> list[Chunk]:
         shards = self._shards()
-        owners, places = (column[rows] for column in wanted.places_in(shards))
-        if (owners == _ABSENT).any():
-            raise JaxprobeError(f"Vectors vanished from {self.path}. Run again to encode them.")
-        order = np.argsort(owners, kind="stable")
-        for own in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(rows) else ():
-            out[own] = self._vectors(shards[owners[own[0]]])[places[own]]
+        return [
+            Chunk(rows, functools.partial(self._load, shard, places))
+            for shard, (rows, places) in zip(shards, wanted.places_in(shards), strict=True)
+            if len(rows)
+        ]
+
+    def _load(
+        self, shard: _Shard, places: Rows, chosen: Bool[np.ndarray, "row"]
+    ) -> Float32[np.ndarray, "_ width"] | None:
+        with contextlib.suppress(FileNotFoundError, ValueError):  # it was removed, or cut short
+            if shard in self._checked or self._is_intact(shard):
+                self._checked.add(shard)
+                return self._vectors(shard)[places[chosen]]
+            shard.path.unlink()
+        return None
 
     def _vectors(self, shard: _Shard) -> Float32[np.ndarray, "key width"]:
         return np.asarray(np.memmap(shard.path, "<f4", "r", shard.offset, (shard.size, self.width)))

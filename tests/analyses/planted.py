@@ -42,7 +42,9 @@ def study_of(feature, signals, items=SAMPLE, **settings):
         Readout(layer, "mean"): ArrayVectors(signal + random.normal(size=shape))
         for layer, signal in enumerate(signals)
     }
-    config = Config(probe=ProbeSettings(hidden=(32,), learning_rate=0.003), **settings)
+    config = Config(
+        probe=ProbeSettings(hidden=(32,), learning_rate=0.003, standardise=False), **settings
+    )
     tasks = [paired_task(paper_features()[feature], items)]
     experiment = Experiment(config, items, tasks, {}, [], "")
     return Study(experiment, "planted", len(signals) - 1, items, tasks, list(vectors), vectors)

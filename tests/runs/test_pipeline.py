@@ -25,6 +25,7 @@ def run(tiny_bert, tmp_path):
             "tasks": ["93A", "81A"],
             "layers": ["top"],
             "sentences": 40,
+            "report": False,
         }
         results = jaxprobe.run(out=tmp_path / out, **defaults | overrides)
         return results, json.loads((tmp_path / out / "run.json").read_text())
@@ -47,12 +48,13 @@ def test_the_run_folder(run, tmp_path):
         lines[0] == "suite,task,analysis,encoder,layer,pooling,site,head,language,condition,seed,"
         "metric,value,low,high,n"
     )
-    assert lines[1].startswith("typology,93A,probe,tiny,3,mean,mlp,all,,0,macro_f1,0.")
-    assert f"typology,81A,probe,majority,,,,all,,,macro_f1,{6 / 13},,,252" in lines
+    assert lines[1].startswith("typology,93A,probe,tiny,3,mean,residual,mlp,all,,0,macro_f1,0.")
+    majority = f"typology,81A,probe,majority,,,residual,,all,,,macro_f1,{6 / 13},"
+    assert sum(line.startswith(majority) and line.endswith(",252") for line in lines) == 1
     assert set(results.encoder) == {"tiny", "majority", "nearest_relative"}
     pd.testing.assert_frame_equal(jaxprobe.read_results(tmp_path / "out"), results)
     assert (record["format_version"], record["complete"], record["sentences_encoded"]) == (
-        1,
+        2,
         True,
         560,
     )
@@ -60,6 +62,8 @@ def test_the_run_folder(run, tmp_path):
     assert list(record["seconds"]) == ["read", "encode", "probe", "score", "report", "total"]
     *stages, total = record["seconds"].values()
     assert sum(stages) == pytest.approx(total, abs=0.005)
+    assert 0 <= record["waited"]["compile"] <= total
+    assert record["waited"]["first_results"] > total - record["seconds"]["report"] - 2
     assert all(0 < share <= 1 for share in record["utilisation"].values())
     assert "model-written" in record["notices"][0]
 
@@ -170,8 +174,8 @@ def test_folders_that_are_not_ours_or_are_in_use_or_newer(run, tmp_path):
     (tmp_path / "out" / "results.csv").write_text("mine")
     with pytest.raises(JaxprobeError, match=r"no run\.json"):
         run()
-    (tmp_path / "out" / "run.json").write_text('{"format_version": 2}')
-    with pytest.raises(JaxprobeError, match="format version 2"):
+    (tmp_path / "out" / "run.json").write_text('{"format_version": 3}')
+    with pytest.raises(JaxprobeError, match="format version 3"):
         jaxprobe.read_results(tmp_path / "out")
     assert (tmp_path / "out" / "results.csv").read_text() == "mine"
 
@@ -179,10 +183,9 @@ def test_folders_that_are_not_ours_or_are_in_use_or_newer(run, tmp_path):
 def test_too_little_memory_or_disk_is_refused_before_encoding(run, cache_dir, monkeypatch):
     with pytest.raises(JaxprobeError, match="memory_limit"):
         run(memory_limit="10MB")
-    for free, advice in ((1000, "cache_dir"), (4 * 560 * 32 + 1000, "another --out")):
-        monkeypatch.setattr(shutil, "disk_usage", lambda _, free=free: SimpleNamespace(free=free))
-        with pytest.raises(JaxprobeError, match=advice):
-            run()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(JaxprobeError, match="another --out"):
+        run()
     assert not list(cache_dir.glob("features-*"))
 
 
@@ -246,3 +249,25 @@ def test_new_folders_standardise_and_others_keep_their_setting(run):
     again, record = run("raw")
     assert (record["config"]["probe"]["standardise"], record["probe_steps"]) == (False, 0)
     pd.testing.assert_frame_equal(again, raw)
+
+
+def test_a_papers_probe_takes_raw_vectors_only_from_its_own_architectures(run, tiny_bert):
+    def is_standardised(out, **encoders):
+        options = {"analyses": ["probe"], "char_ngrams": False, "corpus": "builtin:sample"}
+        record = run(out, config="choenni2022", encoders=encoders, **options)[1]
+        return record["config"]["probe"]["standardise"]
+
+    def lengths(texts):
+        return [[len(text), 1] for text in texts]
+
+    assert not is_standardised("paper", tiny=tiny_bert)
+    assert is_standardised("mixed", tiny=tiny_bert, other=lengths)
+    assert is_standardised("mixed", tiny=tiny_bert)
+    with pytest.raises(JaxprobeError, match=r"probe\.standardise was False"):
+        is_standardised("paper", other=lengths)
+
+
+def test_a_name_that_looks_like_a_formula_stays_text(run, tiny_bert, tmp_path):
+    run(encoders={"+1+cmd": tiny_bert})
+    assert ",'+1+cmd," in (tmp_path / "out" / "results.csv").read_text()
+    assert "+1+cmd" in set(jaxprobe.read_results(tmp_path / "out").encoder)

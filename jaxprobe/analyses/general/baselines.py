@@ -57,6 +57,20 @@ def plan_beside(
         yield Trial(Row.of(task, analysis, ""), task, (), _score_lookups)
 
 
+def first_token_marks(study: Study[Any]) -> Iterator[Trial[Any]]:
+    """A word's first piece has seen what comes before it, but a sentence's has seen nothing."""
+    if not (study.model and study.model.causal):
+        return
+    for site in dict.fromkeys(key.site for key in study.readouts if key.pooling == "first"):
+        for task in (task for task in study.tasks if task.suite != "word"):
+            study.note(
+                f"{study.encoder} reads left to right, so its scores under `first` pooling mean "
+                "nothing. Use --pooling=last, weighted or mean."
+            )
+            key = Row.of(task, "probe", study.encoder)._replace(pooling="first", site=site)
+            yield Trial(key, task, (), lambda trial, _: [trial.key.scored("meaningless", True, 1)])
+
+
 def _without_layer(trial: Trial[Any]) -> Trial[Any]:
     return trial._replace(key=trial.key._replace(layer="", pooling=""), is_loadable=False)
 
@@ -65,7 +79,10 @@ def ngram_study(experiment: Experiment, tasks: Sequence[Task] | None = None) -> 
     """Character n-grams in the place of an encoder with one layer."""
     readout, items = Readout(0, "mean"), experiment.items
     if experiment not in _ngram_vectors:  # so that all its jobs share one matrix
-        texts = [sentence.word for sentence in items.sentences]
+        texts = [
+            f"{own.text}\n{own.text2}" if own.text2 is not None and not own.span else own.word
+            for own in items.sentences
+        ]
         _ngram_vectors[experiment] = NgramVectors(texts)
     tasks = experiment.tasks if tasks is None else tasks
     vectors = {readout: _ngram_vectors[experiment]}

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import scipy
 
 from jaxprobe.analyses.base import Analysis, Findings, Study, Trial, score_trial
-from jaxprobe.encoders.base import Readout
 from jaxprobe.probes.heads import mix_shares
 from jaxprobe.probes.job import Outcome
 from jaxprobe.results import scores as arrange
@@ -17,18 +15,15 @@ from jaxprobe.results.views import Figure, Heatmaps, Panel, Scale, View
 from jaxprobe.tasks.task import ALL
 
 
-def mixed_readouts(study: Study[Any], _: object = None) -> list[Readout]:
-    return [key for key in study.at_layers(range(1, study.depth + 1)) if key.pooling != "model"]
-
-
 def plan(study: Study[Any]) -> Iterator[Trial[Any]]:
-    by_pooling = defaultdict(list)
-    for readout in mixed_readouts(study):
-        by_pooling[readout.pooling].append(readout)
+    mixes = defaultdict(list)
+    for readout in study.at_layers(range(1, study.depth + 1)):
+        if readout.pooling != "model":
+            mixes[readout.pooling, readout.site].append(readout)
     heads = study.trained_heads("scalar_mix")
     for task in study.tasks:
         for trial in study.trials(
-            "scalar_mix", task, _score, inputs=by_pooling.values(), heads=heads, is_loadable=True
+            "scalar_mix", task, _score, inputs=mixes.values(), heads=heads, is_loadable=True
         ):
             yield trial._replace(key=trial.key._replace(layer="mix"))
 
@@ -38,7 +33,7 @@ def _score(trial: Trial[Any], outcomes: Sequence[Outcome]) -> Findings:
     shares = np.mean([mix_shares(outcome.probe.weights) for outcome in outcomes], 0)
     for layer, share in enumerate(shares, 1):
         yield trial.key.under(layer)._replace(metric="mix_weight", value=float(share))
-    divergence = scipy.stats.entropy(shares, np.full_like(shares, 1 / len(shares)))
+    divergence = (shares * np.log(np.maximum(shares * len(shares), 1e-300))).sum()
     yield trial.key._replace(metric="kl_from_uniform", value=float(divergence))
 
 
@@ -66,5 +61,4 @@ ANALYSIS = Analysis(
     plan=plan,
     show=show,
     method="A scalar mix learned a softmax weighting of all layers with the probe.",
-    readouts=mixed_readouts,
 )

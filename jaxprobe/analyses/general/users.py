@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxprobe.analyses.base import Analysis, Study
+from jaxprobe.analyses.base import Analysis, Study, Trial
 from jaxprobe.errors import JaxprobeError
+from jaxprobe.probes.calculation import Arrays, Calculation
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
-from jaxprobe.results.folder import RunFolder
 from jaxprobe.results.tables import Row
 from jaxprobe.results.views import Table, View
 from jaxprobe.system.plugins import Plugins
+from jaxprobe.tasks.task import Fold, Task
+from jaxprobe.vectors.matrices import Vectors
 
 Labelled = tuple[Float[np.ndarray, "row width"], np.ndarray]
 Measure = Callable[[Labelled, Labelled, Labelled], Mapping[str, float]]
@@ -27,27 +29,37 @@ MEASURES = Plugins[Measure]("jaxprobe.analyses")
 def as_analysis(name: str) -> Analysis:
     """One that is no longer installed can still show its rows."""
     return Analysis(
-        finish=functools.partial(_finish, name),
+        plan=functools.partial(_plan, name),
         show=functools.partial(_show, name),
         objectives=("classes", "numbers"),
     )
 
 
-def _finish(name: str, studies: Sequence[Study[Any]], _: RunFolder) -> Iterator[Row]:
-    for study in studies:
-        for task, readout in itertools.product(study.tasks, study.readouts):
-            if not task.trainable:
-                continue
-            vectors, by_fold = study.vectors_of(task)[readout], []
-            for fold in task.folds:
-                parts = (
-                    (vectors.read(split.rows), task.values_of(split.labels)) for split in fold[:3]
-                )
-                by_fold.append(_checked(name, MEASURES.all()[name](*parts)))
-            key = Row.of(task, name, study.encoder)
-            key = key._replace(layer=str(readout.layer), pooling=readout.pooling)
-            for metric, mean in pd.DataFrame(by_fold).mean(skipna=False).items():
-                yield key.scored(str(metric), mean, len(task.scored.rows))
+def _plan(name: str, study: Study[Any]) -> Iterator[Trial[Any]]:
+    for task, readout in itertools.product(study.tasks, study.readouts):
+        if task.trainable:
+            vectors = study.vectors_of(task)[readout]
+            jobs = [_calculation(name, task, vectors, fold) for fold in task.folds]
+            yield Trial(study.key(name, task, readout), task, jobs, _score)
+
+
+def _calculation(name: str, task: Task, vectors: Vectors, fold: Fold) -> Calculation:
+    splits = fold[:3]
+
+    def measure() -> Arrays:
+        parts = ((vectors.read(split.rows), task.values_of(split.labels)) for split in splits)
+        numbers = _checked(name, MEASURES.all()[name](*parts))
+        return {"metrics": np.array(list(numbers), str), "values": np.array(list(numbers.values()))}
+
+    reads = [(vectors, split.rows) for split in splits]
+    identity = [name, task.classes.tolist(), *(split.labels for split in splits)]
+    return Calculation(measure, identity, reads, memory=vectors.nbytes, is_stored=False)
+
+
+def _score(trial: Trial[Any], outcomes: Sequence[Arrays]) -> Iterator[Row]:
+    by_fold = [dict(zip(own["metrics"], own["values"], strict=True)) for own in outcomes]
+    for metric, mean in pd.DataFrame(by_fold).mean(skipna=False).items():
+        yield trial.key.scored(str(metric), mean, len(trial.task.scored.rows))
 
 
 def _checked(name: str, result: Any) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """`geometry`: PCA and then t-SNE of each layer, on a bounded sample."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,24 +9,24 @@ import pydantic
 from jaxtyping import Int
 from pydantic import Field
 
-from jaxprobe.analyses.base import Analysis, Study
+from jaxprobe.analyses.base import Analysis, Findings, Study, Trial
 from jaxprobe.config.settings import Config, Settings
 from jaxprobe.data.languages import language_or_glottocode
-from jaxprobe.encoders.base import Readout
 from jaxprobe.errors import JaxprobeError
+from jaxprobe.probes.calculation import Arrays, Calculation
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
-from jaxprobe.results.folder import RunFolder, TableFormat
+from jaxprobe.results.folder import Lines, RunFolder, TableFormat
 from jaxprobe.results.tables import Row
 from jaxprobe.results.views import Figure, Points
-from jaxprobe.system.progress import progress_bar
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.paired import PairedTask
 from jaxprobe.tasks.task import ALL
 from jaxprobe.tasks.typology import parse_pairs, select_pairs
+from jaxprobe.vectors.matrices import Vectors
 
 _FILE = "geometry.csv"
-_KEY = ["encoder", "layer", "pooling", "id"]
+_KEY = ["encoder", "layer", "pooling", "site", "id"]
 _NEIGHBOURS = 10
 
 
@@ -60,68 +61,81 @@ def drawn_rows(config: Config, items: Items) -> Int[np.ndarray, "row"]:
     return np.concatenate([rows[:share] for rows in scored])
 
 
-def finish(studies: Sequence[Study[PairedTask]], folder: RunFolder) -> Iterator[Row]:
-    done = {row.probe for row in folder.results.rows() if row.analysis == "geometry"}
-    wanted = [
-        (study, readout)
-        for study in studies
-        for readout in study.readouts
-        if _key(study, readout).probe not in done
-    ]
-    for study in studies:
-        folder.predictions.add_sentences(study.items, drawn_rows(study.config, study.items))
-    if not wanted:
-        return
-    with progress_bar(f"Projecting {len(wanted)} layers", len(wanted)) as advance:
-        for study, readout in wanted:
-            rows, points = project(study, readout)
-            points = points.astype(dict.fromkeys(points.select_dtypes("float"), "float32"))
-            table = folder.table(TableFormat(_FILE, [*_KEY[:-1], *points], len(_KEY)))
-            table.update(
-                (study.encoder, *readout[:2], *line) for line in points.astype(str).to_numpy()
-            )
-            yield from rows
-            advance(1)
+def plan(study: Study[PairedTask]) -> Iterator[Trial[PairedTask]]:
+    """PCA reads the vectors while they are loaded. t-SNE is slow, and waits for a later round."""
+    rows, settings = drawn_rows(study.config, study.items), Keys.of(study.config).geometry
+    ids, names = study.items.ids[rows], study.items.languages[rows]
+    for readout in study.readouts:
+        vectors = study.vectors[readout]
+        compute = functools.partial(_principal_components, vectors, rows, settings.dimensions)
+        job = Calculation(compute, ["pca", settings.dimensions], [(vectors, rows)])
+        key = study.key("geometry", study.tasks[0], readout)._replace(task=ALL)
+        yield Trial(key, study.tasks[0], [job], functools.partial(_project, ids, names, settings))
 
 
-def _key(study: Study[PairedTask], readout: Readout) -> Row:
-    return Row("typology", ALL, "geometry", study.encoder, str(readout.layer), readout.pooling)
+def _principal_components(vectors: Vectors, rows: Int[np.ndarray, "row"], most: int) -> Arrays:
+    from sklearn.decomposition import PCA  # slow to import
+
+    sample = vectors.read(rows).astype(np.float64)
+    dimensions = min(most, *sample.shape)
+    if np.ptp(sample, axis=0).max() <= 1e-5 * np.abs(sample).max():
+        # Layer 0's first token is the same in every sentence: there is nothing to draw.
+        return {"components": np.zeros((len(rows), dimensions)), "explained": np.zeros(())}
+    pca = PCA(dimensions, svd_solver="full")
+    components = pca.fit_transform(sample)
+    return {"components": components, "explained": pca.explained_variance_ratio_.sum()}
 
 
-def project(study: Study[PairedTask], readout: Readout) -> tuple[list[Row], pd.DataFrame]:
-    """The scores, and each sentence's id, language, principal components and t-SNE point."""
-    # Too slow to import for a dry run.
-    from sklearn.decomposition import PCA
+def _project(
+    ids: np.ndarray,
+    names: np.ndarray,
+    settings: GeometrySettings,
+    trial: Trial[PairedTask],
+    outcomes: Sequence[Arrays],
+) -> Findings:
+    components, key = outcomes[0]["components"], trial.key
+    perplexity = min(settings.perplexity, (len(ids) - 1) / 3)
+
+    def list_points(_: Trial[PairedTask], outcomes: Sequence[Arrays]) -> Findings:
+        if "neighbours" in outcomes[0]:
+            alike = names[outcomes[0]["neighbours"]] == names[:, None]
+            yield key.scored("same_language_neighbours", alike.mean(), len(ids))
+        numbers = np.hstack([components, outcomes[0]["points"]]).astype(np.float32).astype(str)
+        axes = [f"pc{index + 1}" for index in range(components.shape[1])] + ["tsne1", "tsne2"]
+        lines = zip(ids.tolist(), names.tolist(), numbers.tolist(), strict=True)
+        yield Lines(
+            TableFormat(_FILE, [*_KEY, "language", *axes], len(_KEY)),
+            [
+                (key.encoder, key.layer, key.pooling, key.site, id_, name, *own)
+                for id_, name, own in lines
+            ],
+        )
+
+    yield key.scored("explained_variance", float(outcomes[0]["explained"]), len(ids))
+    job = Calculation(
+        functools.partial(_tsne, components, perplexity), ["tsne", components, perplexity]
+    )
+    yield Trial(key, trial.task, [job], list_points, is_slow=True)
+
+
+def _tsne(components: np.ndarray, perplexity: float) -> Arrays:
     from sklearn.manifold import TSNE
     from sklearn.neighbors import NearestNeighbors
 
-    items, settings, key = study.items, Keys.of(study.config).geometry, _key(study, readout)
-    rows = drawn_rows(study.config, items)
-    vectors = study.vectors[readout].read(rows).astype(np.float64)
-    names = items.languages[rows]
+    if not components.any():
+        return {"points": np.zeros((len(components), 2))}
+    search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(components) - 1)).fit(components)
+    return {
+        "points": TSNE(perplexity=perplexity, random_state=0).fit_transform(components),
+        "neighbours": search.kneighbors(return_distance=False),
+    }
 
-    dimensions = min(settings.dimensions, *vectors.shape)
-    if np.ptp(vectors, axis=0).max() <= 1e-5 * np.abs(vectors).max():
-        # Layer 0's first token is the same in every sentence: there is nothing to draw.
-        components, points = np.zeros((len(rows), dimensions)), np.zeros((len(rows), 2))
-        scores = [key.scored("explained_variance", 0, len(rows))]
-    else:
-        pca = PCA(dimensions, svd_solver="full")
-        components = pca.fit_transform(vectors)
-        perplexity = min(settings.perplexity, (len(rows) - 1) / 3)
-        points = TSNE(perplexity=perplexity, random_state=0).fit_transform(components)
-        search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(rows) - 1)).fit(components)
-        alike = names[search.kneighbors(return_distance=False)] == names[:, None]
-        scores = [
-            key.scored("explained_variance", pca.explained_variance_ratio_.sum(), len(rows)),
-            key.scored("same_language_neighbours", alike.mean(), len(rows)),
-        ]
-    coordinates = pd.DataFrame(
-        {"id": items.ids[rows], "language": names}
-        | {f"pc{index}": column for index, column in enumerate(components.T, 1)}
-        | {f"tsne{index}": column for index, column in enumerate(points.T, 1)}
-    )
-    return scores, coordinates
+
+def finish(studies: Sequence[Study[PairedTask]], folder: RunFolder) -> list[Row]:
+    """Lists the sentences, so that a point's id leads to its text."""
+    for study in studies:
+        folder.predictions.add_sentences(study.items, drawn_rows(study.config, study.items))
+    return []
 
 
 def show(runs: Collection) -> Iterator[Figure]:
@@ -138,12 +152,11 @@ def show(runs: Collection) -> Iterator[Figure]:
 
 
 ANALYSIS = Analysis(
+    plan=plan,
     finish=finish,
     show=show,
     method="Layers were projected with PCA and then t-SNE.",
     takes=PairedTask,
     languages=languages,
-    rows=lambda experiment, items: drawn_rows(experiment.config, items),
     settings=Keys,
-    is_slow=True,
 )

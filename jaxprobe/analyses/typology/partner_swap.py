@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from jaxprobe.analyses.base import Analysis, Findings, Study, Trial, UnsuitedError
 from jaxprobe.analyses.statistics.scoring import SOLVED, accuracy_by_language, main_score
 from jaxprobe.config.settings import Config
-from jaxprobe.encoders.base import Readout
 from jaxprobe.probes.job import Outcome
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
@@ -31,12 +30,8 @@ def _adjust(config: Config, _: object) -> Config:
     return config
 
 
-def _top(study: Study[PairedTask], _: object = None) -> list[Readout]:
-    return study.at_layers([study.depth])
-
-
 def plan(study: Study[PairedTask]) -> Iterator[Trial[PairedTask]]:
-    top = [[readout] for readout in _top(study)]
+    top = [[readout] for readout in study.at_layers([study.depth])]
     for task in study.tasks:
         swaps = {pair.test: _swap(task, pair) for pair in task.feature.pairs}
         answerable = {
@@ -112,5 +107,4 @@ ANALYSIS = Analysis(
     takes=PairedTask,
     adjust=_adjust,
     languages=lambda config: [SWAP_LANGUAGE],
-    readouts=_top,
 )

@@ -8,10 +8,10 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from jaxprobe import JaxprobeError
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import EncodedBatch, Encoder, Readout
-from jaxprobe.vectors import store as features
+from jaxprobe.vectors import store, writer
+from jaxprobe.vectors.encoding import Encoding
 from jaxprobe.vectors.matrices import NgramVectors
 from jaxprobe.vectors.shards import KEY_DTYPE, ShardFolder, WantedKeys
-from jaxprobe.vectors.store import Features
 from tests.support import sample_texts
 
 LOW, HIGH = Readout(1, "mean"), Readout(2, "mean")
@@ -40,8 +40,9 @@ class NumberEncoder(Encoder):
 def fill(cache_dir, numbers, readouts=(LOW,), encoder=None, language=""):
     """Checks the vectors, and returns how many sentences had to be encoded."""
     sentences = [Sentence(str(number), language) for number in numbers]
-    wanted = Features(cache_dir, encoder or NumberEncoder(), sentences, readouts)
-    encoded = wanted.fill("numbers")
+    wanted = Encoding(cache_dir, encoder or NumberEncoder(), "numbers", sentences)
+    encoded = store.fill(wanted, readouts)
+    assert list(wanted.vectors) == list(readouts)
     for readout, vectors in wanted.vectors.items():
         assert vectors.read().tolist() == [[number, readout.layer] for number in numbers]
     return encoded
@@ -101,7 +102,7 @@ def test_an_interruption_keeps_what_was_done(cache_dir):
 
 
 def test_two_runs_at_once(cache_dir, monkeypatch):
-    monkeypatch.setattr(features, "_BUFFER_BYTES", 20)
+    monkeypatch.setattr(writer, "_BUFFER_BYTES", 20)
     in_step = threading.Barrier(2, timeout=60)
     encoder = NumberEncoder(lambda count: in_step.wait())
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
@@ -120,8 +121,9 @@ def test_nan_is_refused_and_never_stored(cache_dir):
 def test_keys_that_end_in_zero_bytes(tmp_path):
     keys = np.array([b"a" * 15 + b"\0", b"\0" * 16, b"a" * 16], KEY_DTYPE)
     folder = ShardFolder(tmp_path, 1)
-    folder.add(keys[:2], np.float32([[1], [2]]))
-    assert folder.lacks(WantedKeys(keys)).tolist() == [False, False, True]
+    folder.add(keys, np.arange(2), np.float32([[1], [2]]))
+    ((rows, load),) = folder.chunks(WantedKeys(keys))
+    assert (rows.tolist(), load(np.ones(2, bool)).tolist()) == ([0, 1], [[1], [2]])
 
 
 def test_ngrams_are_those_of_scikit_learn():
