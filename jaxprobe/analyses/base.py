@@ -98,6 +98,8 @@ class Study(Generic[T]):
     model: Encoder | None = None
     # Every encoder's study of this experiment, in order.
     peers: Sequence["Study[T]"] = ()
+    # The folder that the run extends, as it was before.
+    earlier: RunFolder | None = None
 
     @property
     def config(self) -> Config:

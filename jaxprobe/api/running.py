@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxprobe.api.encoding import EncoderLike, PathLike, as_encoder
 from jaxprobe.config.settings import Config
+from jaxprobe.data.io.records import is_frame
 from jaxprobe.data.task_files.finding import FRAME_TASK
 from jaxprobe.encoders.base import Encoder
 from jaxprobe.encoders.given.function import FunctionEncoder
@@ -32,7 +33,7 @@ def run(config: PathLike | None = None, *, out: PathLike, **overrides: Any) -> p
         out: The run folder.
         **overrides: Config keys. A section takes a dict, as in `probe={"hidden": [300]}`.
             `encoders` may also hold functions and loaded encoders, in a list or in a dict by
-            label. `task_data` may also be a DataFrame.
+            label. `task_data` may also be a DataFrame, a `Dataset` or a `DatasetDict`.
 
     Returns:
         The folder's results, as `read_results` gives them.
@@ -45,7 +46,7 @@ def run(config: PathLike | None = None, *, out: PathLike, **overrides: Any) -> p
     if isinstance(given := overrides.get("encoders"), Mapping | list | tuple):
         labelled = given.items() if isinstance(given, Mapping) else [(None, item) for item in given]
         overrides["encoders"] = [_entry(label, encoder, opened) for label, encoder in labelled]
-    if isinstance(table := overrides.get("task_data"), pd.DataFrame):
+    if is_frame(table := overrides.get("task_data")):
         TABLES.add(FRAME_TASK, lambda: table)
         overrides["task_data"] = TABLE_PREFIX + FRAME_TASK
     configs = load_configs(config, overrides)

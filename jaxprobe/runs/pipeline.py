@@ -143,7 +143,7 @@ def prepare(
         experiments = [suited_to_encoders(own, encoders, earlier) for own in experiments]
         if earlier:
             check_same_setup(earlier, experiments)
-        plan = make_plan(experiments, encoders, bench, dry_run=dry_run)
+        plan = make_plan(experiments, encoders, bench, earlier, dry_run=dry_run)
         if earlier:
             check_same_encoders(earlier, plan)
         first_round = plan.first_round

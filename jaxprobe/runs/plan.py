@@ -15,6 +15,7 @@ from jaxprobe.analyses.registry import chosen
 from jaxprobe.config.settings import Config
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.probes.waves import AnyJob, reads_of
+from jaxprobe.results.folder import RunFolder
 from jaxprobe.runs.encoders import RunEncoder
 from jaxprobe.runs.workbench import Workbench
 from jaxprobe.tasks.sources.base import Experiment
@@ -78,6 +79,7 @@ def make_plan(
     experiments: Sequence[Experiment],
     encoders: Mapping[str, RunEncoder],
     bench: Workbench,
+    earlier: RunFolder | None,
     *,
     dry_run: bool = False,
 ) -> Plan:
@@ -92,7 +94,8 @@ def make_plan(
             )
         studies: list[Study[Any]] = []
         for entry in experiment.config.encoders:
-            study, encoding = _study(experiment, by_entry[entry], tokenise, studies)
+            study, encoding = _study(experiment, by_entry[entry], tokenise)
+            study = dataclasses.replace(study, peers=studies, earlier=earlier)
             plan.encodings[study] = encoding
             studies.append(study)
         # Two analyses may plan the same trials.
@@ -115,7 +118,7 @@ def suited_part(study: Study[Any], name: str, analysis: Analysis) -> Study[Any]:
 
 
 def _study(
-    experiment: Experiment, named: RunEncoder, tokenise: bool, peers: Sequence[Study[Any]]
+    experiment: Experiment, named: RunEncoder, tokenise: bool
 ) -> tuple[Study[Any], Encoding]:
     config, encoder, items = experiment.config, named.encoder, experiment.items
     shared: set[Sentence] = set()
@@ -136,7 +139,6 @@ def _study(
         readouts,
         encoding.vectors,
         model=encoder,
-        peers=peers,
     )
     return study, encoding
 
