@@ -51,6 +51,8 @@ class Screening(NamedTuple):
     # Special tokens aside. Both are None for an encoder whose tokens cannot be seen.
     tokens: Int[np.ndarray, "sentence"] | None = None
     unknown_tokens: Int[np.ndarray, "sentence"] | None = None
+    # A word whose pieces also hold characters outside its span. None where that is not known.
+    shared: Bool[np.ndarray, "sentence"] | None = None
 
 
 class EncoderOptions(NamedTuple):

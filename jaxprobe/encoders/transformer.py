@@ -164,7 +164,10 @@ class PretrainedEncoder(Encoder):
         if modules.lowers_case:
             lower = Lowercase().normalize_str
             prompt = lower(prompt)
-            sentences = [Sentence(lower(text), language) for text, language, *_ in sentences]
+            sentences = [
+                own._replace(text=lower(own.text), text2=own.text2 and lower(own.text2))
+                for own in sentences
+            ]
         if prompt != tokenizer.prompt:
             tokenizer = tokenizer.with_prompt(prompt)
         limit = min(modules.max_tokens or tokenizer.facts.stated_limit, self.max_tokens)
