@@ -37,9 +37,9 @@ _SENTENCES_TO_ENCODE = 10_000
 _SENTENCES_FOR_A_SLOW_PEER = 250
 # The first is the reference for the errors.
 _ARITHMETICS = {
-    "float32": ("float32", "highest"),
+    "float32": ("float32", "auto"),
+    "float32, matmul_precision=highest": ("float32", "highest"),
     "float32, matmul_precision=high": ("float32", "high"),
-    "float32, matmul_precision=default": ("float32", "default"),
     "bfloat16": ("bfloat16", "highest"),
 }
 # Two layers with this many seeds are about as many probes as 13 layers with one.
@@ -68,7 +68,7 @@ def measure_accelerator(
     texts = _spread(list(dict.fromkeys(text for text, *_ in sentences)), _SENTENCES_TO_ENCODE)
 
     figures = []
-    # The run goes first, so that it has to compile and to try batch sizes, as a user's first does.
+    # The run goes first, so that it has to compile, as a user's first does.
     for figure in itertools.chain(_run(bench), _probes(bench, train_rows), _encoding(bench, texts)):
         say(f"  {describe_figure(figure)}")
         figures.append(figure)
@@ -89,6 +89,7 @@ def _run(bench: Bench) -> Iterator[Figure]:
     run("choenni2022", out=out, cache_dir=config.cache_dir, dtype=config.dtype, **settings)
     record, devices = RunFolder(out).record, jax.local_device_count(bench.platform)
     yield from stage_figures(record, f"The paper's run in {config.dtype} on {devices} device(s)")
+    yield Figure("Its waited.compile, s", record["waited"]["compile"])
     yield Figure("Its probe steps", record["probe_steps"])
     for name, share in record["utilisation"].items():
         yield Figure(f"Its utilisation.{name}", share)

@@ -151,7 +151,7 @@ class Bench:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def encoder(self, dtype: str, precision: str = "highest") -> FlaxEncoder:
+    def encoder(self, dtype: str, precision: str = "auto") -> FlaxEncoder:
         name = parse_encoder_name(self.config.encoders[0])
         cache = cache_folder(self.config.cache_dir)
         encoder = open_encoder(name, EncoderOptions(self.devices, dtype, precision, None, cache))

@@ -97,7 +97,7 @@ def compare_encoding(
 ) -> list[Comparison]:
     encoder = bench.encoder(dtype)
     # The cache would encode a repeated text only once, and the peers each time.
-    texts = list(dict.fromkeys(sentence.text.strip() for sentence in sentences))
+    texts = list(dict.fromkeys(sentence.text for sentence in sentences))
     theirs = {}
     for peer in _open_peers(bench, bench.peer_model(encoder, dtype)):
         batch_size, threads = best_settings(bench, peer, texts)

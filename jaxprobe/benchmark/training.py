@@ -17,6 +17,7 @@ from jaxprobe.runs.pipeline import prepare
 from jaxprobe.system.devices import core_count
 from jaxprobe.system.progress import say
 from jaxprobe.tasks.task import Split
+from jaxprobe.vectors import store
 from jaxprobe.vectors.cache import cache_folder
 from jaxprobe.vectors.matrices import Vectors
 
@@ -78,11 +79,13 @@ def sweep_jobs(bench: Bench, train_rows: int, seeds: int = 1) -> list[Job]:
     """The distinct probes, with their vectors in the cache."""
     layers = (str(bench.encoder(bench.config.dtype).depth // 2), "top")
     plan, _ = prepare([bench.config.model_copy(update={"layers": layers, "seeds": seeds})], None)
-    plan.encodings[0].features.fill(bench.label)
-    plan.encodings[0].encoder.release()
+    ((study, encoding),) = plan.encodings.items()
+    store.fill(encoding, study.readouts)
+    encoding.encoder.release()
+    jobs = [job for trial in plan.trials for job in trial.jobs]
     # Jobs that shared a split go on sharing it, as they do in a run.
-    thinned = {job.train: _thinned(job.train, train_rows) for job in plan.jobs}
-    return distinct(dataclasses.replace(job, train=thinned[job.train]) for job in plan.jobs)
+    thinned = {job.train: _thinned(job.train, train_rows) for job in jobs}
+    return distinct(dataclasses.replace(job, train=thinned[job.train]) for job in jobs)
 
 
 def train(bench: Bench, jobs: Sequence[Job]) -> list[peers.Trained]:

@@ -1,4 +1,4 @@
-"""Whole runs on sentences and on words, beside the peers, and at ten times the size."""
+"""Whole commands from an empty cache, beside the scripts that they replace, and at larger sizes."""
 
 import re
 import statistics
@@ -6,13 +6,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 import sklearn.metrics
 import torch
 
+from jaxprobe.analyses.base import Trial
 from jaxprobe.benchmark import made_up, process
 from jaxprobe.benchmark.bench import Bench, Comparison, interleave
 from jaxprobe.benchmark.encoding import best_settings
 from jaxprobe.benchmark.peers import probes as peers
+from jaxprobe.benchmark.peers import script
 from jaxprobe.benchmark.peers.encoders import Transformers
 from jaxprobe.benchmark.training import SCORE_TOLERANCE, best_threads, peer_task, step_count
 from jaxprobe.results.folder import RunFolder
@@ -21,6 +25,8 @@ from jaxprobe.runs.pipeline import prepare
 from jaxprobe.system.memory import parse_size
 
 _SENTENCES_TO_TUNE_ON = 1000
+_TABLE_ROWS_PER_LANGUAGE = 20
+_MOST_TEST_SENTENCES = 400
 _METRICS = {
     "accuracy": sklearn.metrics.accuracy_score,
     "macro_f1": lambda *labels: sklearn.metrics.f1_score(*labels, average="macro"),
@@ -54,12 +60,25 @@ def compare_whole_run(bench: Bench, repeats: int) -> Comparison:
     return _compare(bench, "demo", settings, "macro_f1", repeats)
 
 
+def compare_table(bench: Bench, table: Path | None, repeats: int) -> Comparison:
+    """The default settings. Without a table, the corpus's sentences with their languages."""
+    if table is None:
+        table = bench.new_folder() / "languages.csv"
+        rows = [
+            (text, language) for text, language, *_ in bench.sentences(_TABLE_ROWS_PER_LANGUAGE)
+        ]
+        pd.DataFrame(rows, columns=["text", "label"]).to_csv(table, index=False)
+    return _compare(
+        bench, "custom", _settings(bench) | {"task_data": str(table)}, "accuracy", repeats
+    )
+
+
 def compare_words(bench: Bench, treebanks: Path | None, repeats: int) -> Comparison:
     """Parts of speech in every layer. Without treebanks, made-up tags on the corpus's words."""
     count = bench.config.sentences
     treebanks = treebanks or made_up.write_treebank(bench.new_folder(), bench.sentences(count))
     settings = _settings(bench) | {"task_data": str(treebanks), "tasks": ["UPOS"]}
-    settings |= {"sentences": count, "eval_sentences": count}
+    settings |= {"sentences": count, "eval_sentences": min(count, _MOST_TEST_SENTENCES)}
     return _compare(bench, "syntax", settings, "accuracy", repeats)
 
 
@@ -78,27 +97,30 @@ def _typology_settings(bench: Bench, per_language: int) -> dict[str, Any]:
 def _compare(
     bench: Bench, config: str, settings: Mapping[str, Any], metric: str, repeats: int
 ) -> Comparison:
-    """Each side is a new process. The peer is handed the items and splits that our run reads."""
+    """Each side is a new process, and reads the same files."""
     # This process holds PyTorch too, so the limit is not for it.
     planning = {**settings, "memory_limit": None, "cache_dir": bench.config.cache_dir}
     plan, _ = prepare([load_config(config, planning)], None)
-    study = plan.encodings[0].study
+    (study,) = plan.encodings
     items = study.items.sentences
     texts = list(dict.fromkeys(item.text for item in items))
-    probes = {job.probe_id: (trial, job) for trial in plan.trials for job in trial.jobs}.values()
-    rows_of = {task: study.rows_of(task.items) for task in study.tasks}
-    tasks = [peer_task(job, int(trial.key.layer), rows_of[trial.task]) for trial, job in probes]
+    trials = list({trial.jobs[0].probe_id: trial for trial in plan.trials if trial.jobs}.values())
+    rows_of = {trial.task: study.rows_of(trial.task.items) for trial in trials}
+    folds = [_peer_folds(trial, rows_of[trial.task]) for trial in trials]
 
     encoder = bench.encoder(bench.config.dtype)
     model = bench.peer_model(encoder, bench.config.dtype)
     sample = texts[:: max(len(texts) // _SENTENCES_TO_TUNE_ON, 1)]
     encoding = best_settings(bench, Transformers(model), sample)
     noise = torch.randn(1, len(items), encoder.config.width, device=bench.peer_device)
-    threads = best_threads(bench, tasks[0]._replace(matrix=0), noise)
+    threads = best_threads(bench, folds[0][0][0]._replace(matrix=0), noise)
+
+    source = Path(settings.get("task_data") or settings["corpus"])
+    peer = script.Script(source, items, model, encoding, folds, threads)
 
     def theirs() -> list[peers.Trained]:
         with peers.new_processes(1) as worker:
-            return worker.submit(peers.run, model, items, encoding, tasks, threads).result()
+            return worker.submit(script.run, peer).result()
 
     runs = []
     sides = {
@@ -106,26 +128,23 @@ def _compare(
         "peer": theirs,
     }
     seconds, results = interleave(sides, repeats)
-    scores = {
-        (row.task, row.language, row.layer): row.value
-        for row in RunFolder(runs[-1].out).results.rows()
-        if (row.analysis, row.encoder, row.metric) == ("probe", study.encoder, metric)
-    }
-    keys = [trial.key for trial, _ in probes]
-    score = statistics.fmean(scores[key.task, key.language, key.layer] for key in keys)
+    rows = RunFolder(runs[-1].out).results.rows()
+    scores = {row.probe: row.value for row in rows if row.metric == metric}
+    # The script scores every test item, and we leave out those that training has too.
+    scores |= {row.probe: row.value for row in rows if row.metric == f"{metric}_with_overlap"}
+    score = statistics.fmean(scores[trial.key.probe] for trial in trials)
     peer_score = statistics.fmean(
-        _METRICS[metric](task.test.labels, probe.predictions)
-        for task, probe in zip(tasks, results["peer"], strict=True)
+        _METRICS[metric](trial.task.scored.labels, probe.predictions)
+        for trial, probe in zip(trials, results["peer"], strict=True)
     )
     size = f"{len(items):,} sentences"
     if items[0].span:
         size = f"{len(items):,} words in {len(texts):,} sentences"
     limit = bench.config.memory_limit
+    fitter = "scikit-learn" if trials[0].penalties else f"the plain loop, {threads} thread(s)"
     return Comparison(
-        work=f"A whole run: {size}, {len(tasks)} distinct probes",
-        peer=bench.peer_title(
-            f"transformers, batches of {encoding[0]}, then the plain loop, {threads} thread(s)"
-        ),
+        work=f"A whole run: {size}, {sum(len(trial.candidates()) for trial in trials)} distinct probes",
+        peer=bench.peer_title(f"transformers, batches of {encoding[0]}, then {fitter}"),
         first_pass_seconds=None,
         seconds=seconds["jaxprobe"],
         peer_seconds=seconds["peer"],
@@ -141,3 +160,10 @@ def _compare(
             "memory_limit_bytes": parse_size(limit) if limit else None,
         },
     )
+
+
+def _peer_folds(trial: Trial[Any], rows: np.ndarray) -> script.Folds:
+    matrix = int(trial.key.layer) if trial.key.layer else script.NGRAMS
+    tasks = [peer_task(job, matrix, rows) for job in trial.candidates()]
+    size = len(tasks) // len(trial.jobs)
+    return [tasks[first : first + size] for first in range(0, len(tasks), size)]

@@ -1,4 +1,4 @@
-"""Times encoding, probe training and whole runs beside their peers."""
+"""Times whole commands beside the scripts that they replace, and their parts."""
 
 import importlib.util
 import os
@@ -23,25 +23,28 @@ _CONFIG_FLAGS = ("dtype", "platform", "cache_dir", "memory_limit")
 _ENCODING_PEERS = ("transformers", "openvino", "onnxruntime")
 _TRAINING_PEERS = ("plain_loop", "fused_adam")
 _PEERS = (*_ENCODING_PEERS, *_TRAINING_PEERS)
+_COMMANDS = ("table", "words", "whole_run")
 # Each work, with the peers among which `--peers` chooses for it.
 _WORK = {
+    **dict.fromkeys(_COMMANDS, ()),
     **dict.fromkeys(["encoding", "long_encoding", "bfloat16"], _ENCODING_PEERS),
     "probes": _TRAINING_PEERS,
-    **dict.fromkeys(["whole_run", "words", "scaling", "host", "devices", "accelerator"], ()),
+    **dict.fromkeys(["scaling", "host", "devices", "accelerator"], ()),
 }
-_IN_NEW_PROCESSES = ("whole_run", "words", "scaling", "host", "devices")
+_IN_NEW_PROCESSES = (*_COMMANDS, "scaling", "host", "devices")
 # This many for each of --sentences come to about as many tokens as the 14 languages give.
 _LONG_SENTENCES_PER_SENTENCE = 6
 
 
 def define_flags(values: flags.FlagValues) -> None:
     help_texts = {
-        "work": f"all, or some of {', '.join(_WORK)}. By default encoding and probes on a CPU, and "
-        "accelerator on a GPU or TPU.",
+        "work": f"all, or some of {', '.join(_WORK)}. By default the first three on a CPU, "
+        "and accelerator on a GPU or TPU.",
         "peers": f"For encoding and probes: all, or some of {', '.join(_PEERS)}. By default, all "
         "but onnxruntime.",
         "encoder": "The encoder to time.",
         "corpus": "As in run. By default, the model-written sample.",
+        "table": "For table: a .csv or .tsv file with text and label columns.",
         "treebanks": "For long_encoding and words: a CoNLL-U file, or a folder of them.",
         "model_shape": "For accelerator: its random model's depth and width.",
         "out": "A JSON file for every measurement.",
@@ -54,7 +57,7 @@ def define_flags(values: flags.FlagValues) -> None:
         ("paper_sentences", 10_000, 2, "Per language in host, devices and accelerator."),
         ("train_rows", 14_000, 10, "In probes and accelerator: at most this many training rows."),
         ("repeats", 3, 1, "Timed turns for each side."),
-        ("whole_run_repeats", 1, 1, "The same for whole_run and words."),
+        ("whole_run_repeats", 1, 1, "The same for table, words and whole_run."),
     ):
         flags.DEFINE_integer(name, default, help_text, lower_bound=least, flag_values=values)
     config_flags.define(values, _CONFIG_FLAGS)
@@ -91,8 +94,9 @@ def _check_flags(values: flags.FlagValues) -> None:
         for name in work:
             if peers and _WORK[name] and not set(peers).intersection(_WORK[name]):
                 raise JaxprobeError(f"For {name}, --peers needs one of {', '.join(_WORK[name])}.")
-    if values.treebanks and not Path(values.treebanks).expanduser().exists():
-        raise JaxprobeError(f"--treebanks: there is no {values.treebanks}.")
+    for name in ("table", "treebanks"):
+        if (path := values[name].value) and not Path(path).expanduser().exists():
+            raise JaxprobeError(f"--{name}: there is no {path}.")
     if not re.fullmatch(r"[1-9]\d*x[1-9]\d*", values.model_shape):
         raise JaxprobeError(f"--model_shape takes DEPTHxWIDTH, not {values.model_shape!r}.")
     if values.out and Path(values.out).expanduser().is_dir():
@@ -103,14 +107,14 @@ def _named(values: flags.FlagValues, flag: str, known: Collection[str]) -> list[
     """Empty if the flag was not given."""
     given = getattr(values, flag)
     names = list(known if given == ["all"] else dict.fromkeys(given))
-    for name in names or [""] * bool(values[flag].present):
+    for name in names or ([""] if values[flag].present else []):
         if name not in known:
             raise unknown(flag.removesuffix("s"), name, ["all", *known])
     return names
 
 
 def _chosen_work(values: flags.FlagValues, platform: str, peers: Collection[str]) -> list[str]:
-    usual = ["encoding", "probes"] if platform == "cpu" else ["accelerator"]
+    usual = list(_COMMANDS) if platform == "cpu" else ["accelerator"]
     work = []
     for name in _named(values, "work", _WORK) or usual:
         if name == "long_encoding" and not values.treebanks:
@@ -131,9 +135,15 @@ def _works(values: flags.FlagValues, bench: "Bench") -> dict[str, Callable[[], I
     from jaxprobe.benchmark.encoding import compare_encoding, treebank_sentences
     from jaxprobe.benchmark.narrow import measure_devices, measure_host
     from jaxprobe.benchmark.training import compare_training
-    from jaxprobe.benchmark.whole_run import compare_whole_run, compare_words, measure_growth
+    from jaxprobe.benchmark.whole_run import (
+        compare_table,
+        compare_whole_run,
+        compare_words,
+        measure_growth,
+    )
 
     dtype, treebanks = bench.config.dtype, Path(values.treebanks or "").expanduser()
+    table = Path(values.table).expanduser() if values.table else None
     long_count = _LONG_SENTENCES_PER_SENTENCE * values.sentences
     depth, width = map(int, values.model_shape.split("x"))
     return {
@@ -143,6 +153,7 @@ def _works(values: flags.FlagValues, bench: "Bench") -> dict[str, Callable[[], I
         ),
         "bfloat16": lambda: compare_encoding(bench, bench.sentences(values.sentences), "bfloat16"),
         "probes": lambda: compare_training(bench, values.train_rows),
+        "table": lambda: [compare_table(bench, table, values.whole_run_repeats)],
         "whole_run": lambda: [compare_whole_run(bench, values.whole_run_repeats)],
         "words": lambda: [
             compare_words(bench, treebanks if values.treebanks else None, values.whole_run_repeats)

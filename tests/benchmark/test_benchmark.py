@@ -41,7 +41,9 @@ def figures_of(sheet):
 
 @pytest.mark.slow
 def test_every_side_runs_and_agrees(benchmark, capsys, cache_dir):
-    comparisons = benchmark("--sweep_sentences=30", "--peers=all")["comparisons"]
+    comparisons = benchmark("--work=encoding,probes", "--sweep_sentences=30", "--peers=all")[
+        "comparisons"
+    ]
     peers = [comparison["peer"].partition(",")[0] for comparison in comparisons]
     assert peers == ["transformers", "OpenVINO", "ONNX Runtime", "plain PyTorch loop", "fused Adam"]
     encoding, openvino, onnx, training, _ = comparisons
@@ -85,14 +87,13 @@ def test_rotary_models(benchmark, tmp_path, kind, settings):
 
 
 def test_the_peer_pools_the_same_words(tiny_bert):
+    chosen = [(text, text.split()[place]) for place in (0, -1) for text in sample_texts(1)[:5]]
     words = [
         Sentence(text, span=(text.index(word), text.index(word) + len(word)))
-        for place in (0, -1)
-        for text in sample_texts(1)[:5]
-        for word in [text.split()[place]]
+        for text, word in chosen
     ]
     peer = Transformers(Model(tiny_bert, "float32", "highest", 160, "cpu"))
-    texts, _, spans = zip(*words, strict=True)
+    texts, _, spans, *_ = zip(*words, strict=True)
     ours = jaxprobe.encode(tiny_bert, texts, spans=spans)
     np.testing.assert_allclose(peer.encode_words(words, 2, 1), list(ours.values()), atol=1e-4)
 
@@ -102,6 +103,16 @@ def test_a_whole_run_agrees_with_its_peer(benchmark):
     (whole,) = benchmark("--work=whole_run", "--sweep_sentences=20")["comparisons"]
     assert whole["work"] == "A whole run: 280 sentences, 88 distinct probes"
     assert whole["profile"]["steps"] == pytest.approx(whole["profile"]["peer_steps"], rel=0.2)
+
+
+@pytest.mark.slow
+def test_a_table_agrees_with_scikit_learn(benchmark, tmp_path):
+    texts = [text for text in sample_texts(12) if "," not in text and '"' not in text]
+    lines = (f"{text},{text.isascii()}\n" for text in texts)
+    (table := tmp_path / "table.csv").write_text("".join(["text,label\n", *lines]), "utf-8")
+    (result,) = benchmark("--work=table", f"--table={table}")["comparisons"]
+    assert result["peer"].endswith("scikit-learn")
+    assert result["profile"]["accuracy"] > 0.7
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ Pooled = Float32[np.ndarray, "layer item width"]
 Ids = Int[np.ndarray, "sentence token"]
 
 _NOT_INSTALLED = 'it is not installed. In the checkout, run: pip install ".[benchmark]"'
-_TORCH_PRECISIONS = {"highest": "highest", "high": "high", "default": "medium"}
+_TORCH_PRECISIONS = {"auto": "highest", "highest": "highest", "high": "high", "default": "medium"}
 
 
 class Model(NamedTuple):

@@ -1,4 +1,4 @@
-"""A probe in a PyTorch loop: alone, in a process for each core, or after encoding."""
+"""A probe in a PyTorch loop: alone, or in a process for each core."""
 
 import copy
 import functools
@@ -12,9 +12,7 @@ import numpy as np
 import torch
 from jaxtyping import Int
 
-from jaxprobe.benchmark.peers.encoders import Model, Transformers
 from jaxprobe.config.probes import ProbeSettings
-from jaxprobe.data.sentence import Sentence
 from jaxprobe.tasks.task import Split
 
 
@@ -101,18 +99,3 @@ def _train_fused(vectors: Path, device: str, task: Task) -> Trained:
 @functools.cache
 def _loaded(path: Path, device: str) -> torch.Tensor:
     return torch.from_numpy(np.load(path, mmap_mode="c")).to(device)
-
-
-def run(
-    model: Model,
-    items: Sequence[Sentence],
-    encoding: tuple[int, int],
-    tasks: Sequence[Task],
-    threads: int,
-) -> list[Trained]:
-    """Encodes sentences or words, and trains. `encoding` is a batch size and a thread count."""
-    if items[0].span:
-        vectors = Transformers(model).encode_words(items, *encoding)
-    else:
-        vectors = Transformers(model).encode([item.text for item in items], *encoding)
-    return plain_loop(tasks, torch.from_numpy(vectors).to(model.device), threads)
