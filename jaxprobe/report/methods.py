@@ -81,11 +81,11 @@ def paragraph(runs: Collection, run: str, setup: Setup) -> str:
         *(
             sentence
             for name, own in rows.groupby("encoder", sort=False)
-            for sentence in _encoder(runs, str(name), setup, own)
+            for sentence in _encoder(runs, str(name), own)
         ),
         f"We tested {outline[0].lower()}{outline[1:]}.",
         method,
-        *_heads(setup, set(rows["head"].unique())),
+        *_heads(setup, set(rows["head"].unique()), set(rows.layer.unique())),
         *(text(setup.config) if callable(text) else text for text in methods),
     ]
     if (seeds := rows.seed.nunique()) > 1:
@@ -111,7 +111,7 @@ def _source(facts: dict[str, Any]) -> str:
     return source + (f"@{facts['revision'][:8]}" if facts.get("revision") else "")
 
 
-def _encoder(runs: Collection, name: str, setup: Setup, rows: pd.DataFrame) -> Iterator[str]:
+def _encoder(runs: Collection, name: str, rows: pd.DataFrame) -> Iterator[str]:
     facts = runs.encoders[name]
     at_layers = _at_layers(set(rows.layer.unique()), facts["depth"])
     if facts["arithmetic"] == "given":
@@ -127,7 +127,7 @@ def _encoder(runs: Collection, name: str, setup: Setup, rows: pd.DataFrame) -> I
     yield f"We read {subject}{at_layers}. The model {weights}, and ran in {dtype}."
     if facts.get("prompt"):
         yield f"Each text followed the prompt {facts['prompt']!r}."
-    if setup.config.chat:
+    if facts.get("chat"):
         yield "Texts went through the model's chat template."
     for suite, own in rows[rows.pooling != ""].groupby("suite", sort=False):
         unit, tokens = ("word", "pieces") if suite == "word" else ("sentence", "tokens")
@@ -144,13 +144,19 @@ def _at_layers(layers: set[str], depth: int) -> str:
     return f" at {_listed(places)}" if places else ""
 
 
-def _heads(setup: Setup, heads: set[str]) -> Iterator[str]:
+def _heads(setup: Setup, heads: set[str], layers: set[str]) -> Iterator[str]:
     config, probe = setup.config, setup.config.probe
     penalties = config.penalties
     if "mlp" in heads:
         units = f"{' and '.join(map(str, probe.hidden))} {probe.activation} units"
         yield f"The MLP probe had {units}, and was {_training(probe, penalties)}"
-    if "linear" in heads:
+    if "linear" in heads and getattr(probe, "solve", False) and (penalties or probe.l2):
+        loss = "least-squares" if config.objective == "numbers" else "logistic"
+        fixed = "" if penalties else f" of {probe.l2:g}"
+        yield f"The linear probe was a {loss} regression with an L2 penalty{fixed}, solved exactly."
+        if "mix" in layers:
+            yield f"On a mix of layers, it was instead {_training(probe, penalties)}"
+    elif "linear" in heads:
         yield f"The linear probe was {_training(probe, penalties)}"
     if "ridge" in heads:
         yield "The ridge probe was a ridge regression, solved in closed form."

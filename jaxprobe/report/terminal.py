@@ -16,7 +16,7 @@ from jaxprobe.results.views import Remark, Table, View
 _NARROWEST_HEADING = 10
 
 
-def print_summary(runs: Collection, notices: object = None) -> None:
+def print_summary(runs: Collection) -> None:
     print_views(views(runs))
 
 

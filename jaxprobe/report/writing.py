@@ -46,12 +46,33 @@ class _Picture(NamedTuple):
     is_main: bool
 
 
+class _Group(NamedTuple):
+    """What one analysis shows."""
+
+    remarks: list[str]
+    pictures: list[_Picture]
+    tables: list[tuple[str, Table]]
+
+
 def write_report(runs: Collection, out: Path, width: float | None = None) -> None:
     say("Drawing the report")
-    files, declared = _Files(out), views(runs)
-    figures = [view for view in declared if isinstance(view, Figure)]
+    files = _Files(out)
+    figures = [view for view in views(runs) if isinstance(view, Figure)]
     rendered = render_all([figure.chart for figure in figures], width)
-    pictures = list(itertools.chain(*map(files.add_figure, figures, rendered)))
+    in_turn = iter(rendered)
+    groups = [
+        _Group(
+            [view.text for view in own if isinstance(view, Remark)],
+            [
+                picture
+                for view in own
+                if isinstance(view, Figure)
+                for picture in files.add_figure(view, next(in_turn))
+            ],
+            files.add_tables(view for view in own if isinstance(view, Table)),
+        )
+        for own in _views_by_analysis(runs)
+    ]
     notices = list(runs.notices)
     if any(chart.lacks_font for chart in rendered):
         notices.append(
@@ -68,33 +89,36 @@ def write_report(runs: Collection, out: Path, width: float | None = None) -> Non
         texts=texts,
         notices=notices,
         is_demo=any(setup.config.corpus == SAMPLE_CORPUS for _, setup in runs.setups),
-        remarks=[view.text for view in declared if isinstance(view, Remark)],
-        pictures=pictures,
-        tables=files.add_tables(view for view in declared if isinstance(view, Table)),
+        groups=groups,
+        further_pictures=[own for group in groups for own in group.pictures if not own.is_main],
+        further_tables=[own for group in groups for own in group.tables if not own[1].is_main],
         encoders=files.add_tables([methods.encoders(runs)]),
     )
     files.write(PAGE, page.encode())
     files.remove_outdated()
 
 
-def report_on_run(folder: RunFolder) -> bool:
+def report_on_run(folder: RunFolder) -> None:
     """At the end of a run, whose results must not seem lost if the report fails."""
     try:
         write_report(Collection([folder]), folder.path)
     except Exception:
         say(f"The results are saved. `jaxprobe report {folder.path}` tries the report again.")
         raise
-    return True
+
+
+def views(runs: Collection) -> list[View]:
+    return list(itertools.chain(*_views_by_analysis(runs)))
 
 
 @functools.lru_cache(maxsize=1)  # the terminal and the report both show them
-def views(runs: Collection) -> list[View]:
+def _views_by_analysis(runs: Collection) -> list[list[View]]:
     """A command that adds one analysis to the usual ones asks that question, so it comes first."""
     analyses = with_users(runs.results.analysis.unique())
     added = set(runs.setups[-1][1].config.analyses) - set(Config().analyses)
     asked = added if len(added) == 1 else set()
     names = sorted(analyses, key=lambda name: not (analyses[name].follows or name in asked))
-    return [view for name in names for view in analyses[name].show(runs)]
+    return [list(analyses[name].show(runs)) for name in names]
 
 
 def _marks_a_collapse(chart: Chart) -> bool:
@@ -125,10 +149,10 @@ class _Files:
                 self.write(f"{stem}.{suffix}", content)
             yield _Picture(stem, caption, base64.b64encode(part["png"]).decode(), view.is_main)
 
-    def add_tables(self, tables: Iterable[Table]) -> dict[str, Table]:
-        """By the stem of their files."""
-        added = {self._new_stem("tables", table.name[:_LONGEST_NAME]): table for table in tables}
-        for stem, table in added.items():
+    def add_tables(self, tables: Iterable[Table]) -> list[tuple[str, Table]]:
+        """Each with the stem of its files."""
+        added = [(self._new_stem("tables", table.name[:_LONGEST_NAME]), table) for table in tables]
+        for stem, table in added:
             self.write(f"{stem}.tex", as_latex(table).encode())
             self.write(f"{stem}.csv", as_csv(table).encode())
         return added

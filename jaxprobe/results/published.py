@@ -58,7 +58,12 @@ def beside_published(runs: Collection, scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def _tasks_as_published(setup: Setup) -> set[str]:
-    if setup.config.corpus == SAMPLE_CORPUS or setup.config.probe != ProbeSettings():
+    # `solve` is for linear probes, and the paper's is an MLP.
+    ours, papers = (
+        probe.model_dump(exclude={"solve"})
+        for probe in (setup.config.probe, ProbeSettings(standardise=False))
+    )
+    if setup.config.corpus == SAMPLE_CORPUS or ours != papers:
         return set()
     theirs = {id_: feature.labels for id_, feature in paper_features().items()}
     return {

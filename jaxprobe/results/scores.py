@@ -9,6 +9,7 @@ import scipy
 from jaxprobe.data.task_files.examples import ENOUGH_TEST_SENTENCES, TASK_FILES
 from jaxprobe.results.collection import MEANINGLESS_FIRST, Collection
 from jaxprobe.results.published import beside_published, published
+from jaxprobe.results.tables import PROBE_COLUMNS
 from jaxprobe.results.views import CurvePanels, Curves, Dots, Figure, Panel, Table, View
 from jaxprobe.tasks.sources.base import Headline
 from jaxprobe.tasks.sources.registry import SOURCES
@@ -18,6 +19,7 @@ from jaxprobe.tasks.typology import paper_features
 _FEWEST_TASKS_FOR_AN_INTERVAL = 5
 # With more panels or lines than these, a figure or a main table shows their mean.
 MOST_PANELS, _MOST_LINES = 12, 30
+_NUMBERS = ["value", "low", "high"]
 _METRIC_NAMES = {
     "macro_f1": "Macro-F1",
     "r2": "R²",
@@ -292,7 +294,7 @@ def task_figures(
         yield curves[0]._replace(is_main=is_main)
     elif (scores.layer != "").any():
         series = {
-            str(label): own.groupby("title")[["value", "low", "high"]].mean()
+            str(label): own.groupby("title")[_NUMBERS].mean()
             for label, own in naming_layers(scores).groupby("series", sort=False)
         }
         bars = " A bar is a 95% interval." if scores.low.notna().any() else ""
@@ -358,16 +360,23 @@ def answer_tables(
         is_main = not (is_short and headline.by_language)
         yield from _mean_table(runs, headline, title, scores, is_main)
     if is_short:
-        yield _best_table(headline, title, scores)
+        yield _best_table(runs, headline, title, scores)
 
 
-def _best_table(headline: Headline, title: str, scores: pd.DataFrame) -> Table:
+def _best_table(runs: Collection, headline: Headline, title: str, scores: pd.DataFrame) -> Table:
     key, layered = ["task", "language", "series", "layer"], scores[scores.layer != ""]
     best = best_layers(layered[layered.metric == headline.metric])
     shown = layered.merge(best[key].drop_duplicates())
+    notes = [_choice_of_layer(layered, best), in_words(headline.note)]
+    by_folds = runs.results[runs.results.metric == f"{headline.metric}_at_best_layer"]
+    probe = [column for column in PROBE_COLUMNS if column != "layer"]
+    if len(by_folds := shown[probe].reset_index().merge(by_folds).set_index("index")):
+        shown.loc[by_folds.index, _NUMBERS] = by_folds[_NUMBERS]
+        notes[0] += " In cross-validation, each fold is scored at the layer that it chose itself."
     cells = pivot(shown, key, "metric").rename(columns=metric_name)
     if len(cells.columns) == 1 and best.low.notna().any():
-        cells[["Low", "High"]] = best.groupby(key)[["low", "high"]].mean()
+        cells[["Low", "High"]] = shown.groupby(key)[["low", "high"]].mean()
+        notes.append("Low and High bound a 95% interval.")
     signs = marks(shown, *key).reindex(cells.index).reset_index(drop=True)
     cells = cells.reset_index()
     if len(baselines := scores[(scores.layer == "") & (scores.metric == headline.metric)]):
@@ -381,14 +390,11 @@ def _best_table(headline: Headline, title: str, scores: pd.DataFrame) -> Table:
         if shared.get(column, ALL) not in (ALL, "und")
     )
     headings = dict(zip(key, ("Task", "Language", "Encoder", "Layer"), strict=True))
-    notes = [_choice_of_layer(layered, best), in_words(headline.note), *explained(signs)]
-    if "Low" in cells:
-        notes.insert(1, "Low and High bound a 95% interval.")
     return Table(
         f"{headline.name} best layers",
         f"{title}: {about}" if about else title,
         cells.drop(columns=list(shared)).rename(columns=headings),
-        " ".join(filter(None, notes)),
+        " ".join(filter(None, [*notes, *explained(signs)])),
         is_main=True,
         marks=pd.DataFrame(dict.fromkeys(map(metric_name, scores.metric.unique()), signs)),
     )

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -95,6 +96,33 @@ def test_without_every_validation_score_the_highest_layer_leads(runs_of, validat
     table = named(runs_of(TESTED + validated), "word best layers")
     assert table.cells.Layer.tolist() == ["12", "12"]
     assert "the layer is the highest" in table.note
+
+
+def test_under_cross_validation_each_fold_chooses_its_own_layer(tmp_path):
+    """A choice by all the folds would be made on the test items, and flatter random labels."""
+
+    def noise(texts):
+        draws = [np.random.default_rng(list(text.encode())).normal(size=(8, 2)) for text in texts]
+        return dict(enumerate(np.stack(draws, 1)))
+
+    texts = [f"Text {number}" for number in range(60)]
+    labels = {"random": np.arange(60) % 2 == 0, "real": noise(texts)[5][:, 0] > 0}
+    table = pd.concat(
+        pd.DataFrame({"text": texts, "label": np.where(own, "yes", "no"), "task": name})
+        for name, own in labels.items()
+    )
+    options = {"heads": ["ridge"], "penalties": [], "char_ngrams": False, "report": False}
+    results = jaxprobe.run(task_data=table, encoders={"e": noise}, out=tmp_path / "run", **options)
+    cells = named(collect([tmp_path / "run"]), "sentence best layers").cells.set_index("Task")
+    assert cells.Layer["real"] == "5" and cells.Accuracy["real"] > 0.85
+
+    folds = results.query("task == 'random' and metric == 'fold_validation_score'")
+    chosen = folds.loc[folds.groupby("condition").value.idxmax()]
+    chosen = chosen.assign(fold=chosen.condition.str.split().str[-1].astype(int))
+    items = jaxprobe.read_predictions(tmp_path / "run", task="random", encoder="e")
+    items = items.merge(chosen[["layer", "fold"]])
+    assert len(items) == 60 and items.layer.nunique() > 1
+    assert cells.Accuracy["random"] == pytest.approx((items.label == items.prediction).mean())
 
 
 def test_seeds_are_averaged(runs_of, capsys):

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from jaxprobe.analyses.base import Analysis, Study, Trial
+from jaxprobe.analyses.general import best_layer
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
 from jaxprobe.results.views import CurvePanels, Curves, Figure, Heatmaps, Scale, Table, View
@@ -27,7 +28,7 @@ def plan(study: Study[Any]) -> Iterator[Trial[Any]]:
 def trials_for(kind: Task, study: Study[Any]) -> Iterator[Trial[Any]]:
     """A kind of task whose probes are solved together registers a plan of its own."""
     for task in study.tasks:
-        yield from study.trials("probe", task, is_loadable=True)
+        yield from study.trials("probe", task, best_layer.score_with_folds, is_loadable=True)
 
 
 def show(runs: Collection) -> Iterator[View]:
@@ -138,4 +139,4 @@ def training_runs(runs: Collection) -> dict[str, dict[str, int]]:
     return families
 
 
-ANALYSIS = Analysis(plan=plan, show=show)
+ANALYSIS = Analysis(plan=plan, finish=best_layer.finish, show=show)

@@ -38,7 +38,7 @@ def _score(trial: Trial[Any], outcomes: Sequence[Outcome]) -> Findings:
 
 
 def show(runs: Collection) -> Iterator[View]:
-    yield from arrange.task_tables(runs, "scalar_mix", "the scalar mix")
+    yield from arrange.task_tables(runs, "scalar_mix", "the scalar mix", is_main=True)
     mixes = arrange.select(runs.results, analysis="scalar_mix")
     mixes = mixes[mixes.metric.isin(["mix_weight", "kl_from_uniform"])]
     for (suite, series), own in mixes.groupby(["suite", "series"], sort=False):
@@ -53,7 +53,8 @@ def show(runs: Collection) -> Iterator[View]:
             f"{suite} mixing weights {series}",
             f"Each layer's learned share in the scalar mix of {series}, and the shares' KL "
             "divergence from uniform, in nats.",
-            Heatmaps([Panel(str(series), table, aside=divergence)], scale, "Layer"),
+            Heatmaps([Panel(str(series), table, aside=divergence)], scale, "Layer", "Task"),
+            is_main=True,
         )
 
 

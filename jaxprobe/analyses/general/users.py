@@ -77,7 +77,7 @@ def _show(name: str, runs: Collection) -> Iterator[View]:
     for (metric, condition), scores in rows.groupby(["metric", "condition"], sort=False):
         title = f"{name} {metric} {condition}".strip()
         yield from arrange.layer_curves(
-            runs, title, title, scores, arrange.metric_name(str(metric))
+            runs, title, title, scores, arrange.metric_name(str(metric)), is_main=True
         )
         cells = arrange.pivot(arrange.highest_layers(scores), ["task", "language"])
-        yield Table(title, title, arrange.with_tasks(runs, cells, "Language"))
+        yield Table(title, title, arrange.with_tasks(runs, cells, "Language"), is_main=True)

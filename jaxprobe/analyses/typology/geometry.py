@@ -139,15 +139,19 @@ def finish(studies: Sequence[Study[PairedTask]], folder: RunFolder) -> list[Row]
 
 
 def show(runs: Collection) -> Iterator[Figure]:
-    points = runs.table(_FILE, [*_KEY, "language", "tsne1", "tsne2"], _KEY)
+    columns = [column for column in _KEY if column != "site"] + ["language", "tsne1", "tsne2"]
+    points = runs.table(_FILE, columns, _KEY, optional=["site"])
     x, y = (pd.to_numeric(points[axis], errors="coerce") for axis in ("tsne1", "tsne2"))
-    points = points.assign(x=x, y=y, group=points.language, head="")
+    points = points.assign(
+        x=x, y=y, group=points.language, site=points.site.replace("", "residual")
+    )
     for series, own in arrange.with_series(points).groupby("series", sort=False):
         layers = arrange.in_layer_order(own.groupby("layer").size().to_frame()).index
         yield Figure(
             f"typology tsne {series}",
             f"t-SNE of the principal components of {series}, by layer. A point is a sentence.",
             Points({f"Layer {layer}": own[own.layer == layer] for layer in layers}),
+            is_main=True,
         )
 
 

@@ -11,7 +11,7 @@ from jaxprobe.probes.job import Outcome
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
 from jaxprobe.results.tables import Row
-from jaxprobe.results.views import Table
+from jaxprobe.results.views import Figure, Heatmaps, Panel, Scale, Table, View
 from jaxprobe.tasks.paired import PairedTask, paired_task
 from jaxprobe.tasks.task import ALL
 from jaxprobe.tasks.typology import SWAP_LANGUAGE, Pair
@@ -89,15 +89,16 @@ def over_tasks(rows: Iterable[Row]) -> Iterator[Row]:
             yield key.scored("still_solved_accuracy", sum(still) / len(still), len(still))
 
 
-def show(runs: Collection) -> Iterator[Table]:
+def show(runs: Collection) -> Iterator[View]:
     scores = arrange.select(runs.results, analysis="partner_swap", task="all")
     if len(scores := scores[scores.metric.isin(_SWAP)]):
+        name = "typology partner swap"
+        title = "With German in place of the partner, as shares of the tasks solved before"
         cells = arrange.pivot(scores, ["series", "language"], "metric").rename(columns=_SWAP)
-        yield Table(
-            "typology partner swap",
-            "With German in place of the partner, as shares of the tasks solved before",
-            arrange.with_index(cells, "Encoder", "Language"),
-        )
+        panels = [Panel(str(series), own.droplevel(0).T) for series, own in cells.groupby(level=0)]
+        chart = Heatmaps(panels, Scale("Share", (0, 1)), "Test language", "Measure")
+        yield Figure(name, f"{title}.", chart, is_main=True)
+        yield Table(name, title, arrange.with_index(cells, "Encoder", "Language"), is_main=True)
 
 
 ANALYSIS = Analysis(

@@ -14,7 +14,7 @@ from jaxprobe.analyses.base import Analysis, Study, Trial
 from jaxprobe.analyses.general import baselines
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
-from jaxprobe.results.views import Table
+from jaxprobe.results.views import View
 from jaxprobe.tasks.paired import PairedTask, paired_task
 
 UNSEEN_LANGUAGES = ("uk", "pl", "mr")
@@ -70,16 +70,15 @@ def _plan_unseen(study: Study[PairedTask]) -> Iterator[Trial[PairedTask]]:
         yield from baselines.plan_beside("unseen", study.experiment, unseen_tasks)
 
 
-def _show_unseen(runs: Collection) -> Iterator[Table]:
-    for metric in ("macro_f1", "accuracy"):
-        yield from arrange.task_tables(
-            runs, "unseen", "Ukrainian, Polish and Marathi alone", metric
-        )
+def _show_unseen(runs: Collection) -> Iterator[View]:
+    subject = "Ukrainian, Polish and Marathi alone"
+    yield from arrange.task_views(runs, "unseen", subject, "macro_f1")
+    yield from arrange.task_tables(runs, "unseen", subject, "accuracy")
 
 
 QUESTIONS = Analysis(
     plan=_plan_questions,
-    show=lambda runs: arrange.task_tables(runs, "questions", "questions alone"),
+    show=lambda runs: arrange.task_views(runs, "questions", "questions alone"),
     takes=PairedTask,
 )
 UNSEEN = Analysis(plan=_plan_unseen, show=_show_unseen, takes=PairedTask)
