@@ -64,7 +64,8 @@ class _Sentences(KeyedTable):
     """A table of 100,000 lines or more, so they are added a column at a time."""
 
     def extend(self, ids: Sequence[str], *columns: Sequence[str]) -> None:
-        lines = map(list, zip(ids, *columns, strict=True))
+        # Tuples of strings, unlike lists, cost the garbage collector nothing.
+        lines: Iterable[Any] = zip(ids, *columns, strict=True)
         self._lines.update(zip(zip(ids), lines, strict=True))
 
 
