@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxprobe.config.loading import validate
 from jaxprobe.config.settings import Config
+from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import Encoder, EncoderOptions
 from jaxprobe.encoders.given.function import FunctionEncoder
 from jaxprobe.encoders.loading import open_encoder
@@ -20,6 +21,7 @@ from jaxprobe.vectors.cache import cache_folder
 from jaxprobe.vectors.texts import encode_texts, encoding_budget, unversioned_vectors_removed
 
 PathLike = str | os.PathLike[str]
+TextLike = str | tuple[str, str] | Sequence[Mapping[str, str]]
 EncoderLike = Encoder | PathLike | Callable[..., Any]
 
 
@@ -59,7 +61,7 @@ def load_encoder(
 
 def encode(
     encoder: EncoderLike,
-    sentences: Iterable[str],
+    sentences: Iterable[TextLike],
     *,
     layers: Sequence[int | str] | int | str = "all",
     pooling: str = "mean",
@@ -67,6 +69,8 @@ def encode(
     cache_dir: PathLike | None = None,
     prompt: str = "",
     spans: Iterable[Sequence[int] | None] | None = None,
+    chat: bool = False,
+    site: str = "residual",
 ) -> dict[int | str, np.ndarray]:
     """Gives a vector for each sentence, or for a word in each, at every layer asked for.
 
@@ -74,7 +78,9 @@ def encode(
 
     Args:
         encoder: A name as in `--encoders`, a folder, a function, or what `load_encoder` returned.
-        sentences: The texts. To get several words of a sentence, repeat it: it is run only once.
+        sentences: The texts, which the model reads exactly as given. A tuple of two strings is a
+            pair. A list of `{"role": ..., "content": ...}` is a conversation, for the chat
+            template. To get several words of a sentence, repeat it: it is run only once.
         layers: `all`, or any of the layers' numbers, `top`, and `mean` for their average.
         pooling: `mean`, `max`, `first`, `last` or `weighted`, over the sentence's tokens or the
             word's pieces. `model` is a sentence-transformers model's own vector, which exists
@@ -83,7 +89,10 @@ def encode(
         cache_dir: Where vectors are kept.
         prompt: Text to put before each sentence, such as E5's `"query: "`.
         spans: For each sentence, the `(start, end)` of a word, so that `sentence[start:end]` is
-            the word; or None for the whole sentence.
+            the word; or None for the whole sentence. In a pair, it is a word of the first.
+        chat: Puts each text through the model's chat template, as a user's message.
+        site: `residual` for a layer's output, `attention` or `mlp` for what that part of its block
+            adds, or `neurons` for the block's feed-forward units. Only `residual` has a layer 0.
 
     Returns:
         A float32 array of shape (sentences, width) for each layer, by its number.
@@ -98,16 +107,17 @@ def encode(
     """
     if isinstance(sentences, str):
         raise JaxprobeError(f"sentences takes a list, such as [{sentences!r}], not one string.")
-    texts = list(sentences)
-    for index, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise JaxprobeError(f"Sentence {index} is {text!r}, not a string.")
+    texts = [_as_sentence(index, given) for index, given in enumerate(sentences)]
     if not isinstance(prompt, str):
         raise JaxprobeError(f"prompt takes a string, not {prompt!r}.")
-    words = None if spans is None else _as_spans(spans, len(texts))
-    config = validate(Config, {"layers": layers, "pooling": [pooling]})
+    if spans is not None:
+        words = zip(texts, as_spans(spans, len(texts)), strict=True)
+        texts = [text._replace(span=span) for text, span in words]
+    config = validate(Config, {"layers": layers, "pooling": [pooling], "site": [site]})
     cache = cache_folder(cache_dir)
     opened = as_encoder(encoder, config, cache).with_prompt(prompt)
+    if chat:
+        opened = opened.with_chat()
     with unversioned_vectors_removed(cache, [opened]):
         encoded = encode_texts(
             opened,
@@ -115,14 +125,14 @@ def encode(
             texts,
             layers=config.layers,
             pooling=config.pooling[0],
+            site=config.site[0],
             language=language,
             cache_dir=cache,
-            spans=words,
         )
         if len(empty := np.setdiff1d(np.arange(len(texts)), encoded.kept)):
             # Leaving a row out would shift the rest against the caller's labels.
             fault = f"Sentence {empty[0]} gives no tokens"
-            if words and words[empty[0]]:
+            if texts[empty[0]].span:
                 fault = f"The word of sentence {empty[0]} has no piece within the model's length"
             raise JaxprobeError(f"{fault}. Remove it with its label.")
         return {layer: vectors.read() for layer, vectors in encoded.layers.items()}
@@ -140,7 +150,35 @@ def as_encoder(encoder: EncoderLike, config: Config, cache: Path | None = None) 
     return open_encoder(parse_encoder_name(os.fspath(encoder)), options)
 
 
-def _as_spans(spans: Iterable[Sequence[int] | None], count: int) -> list[tuple[int, int] | None]:
+def _as_sentence(index: int, given: object) -> Sentence:
+    match given:
+        case str():
+            sentence = Sentence(given)
+        case tuple([str(first), str(second)]):
+            sentence = Sentence(first, text2=second)
+        case [_, *_] if all(map(_is_message, given)):
+            messages = tuple((message["role"], message["content"]) for message in given)
+            sentence = Sentence("\n".join(content for _, content in messages), messages=messages)
+        case _:
+            raise JaxprobeError(
+                f"Sentence {index} is {given!r}, not a string, a tuple of two strings, or a list "
+                "of messages with only a role and content."
+            )
+    try:
+        (sentence.text + (sentence.text2 or "")).encode()
+    except UnicodeEncodeError as error:
+        raise JaxprobeError(f"Sentence {index} is not valid Unicode: {error.reason}.") from None
+    return sentence
+
+
+def _is_message(given: object) -> bool:
+    match given:
+        case {"role": str(), "content": str(), **others}:
+            return not others
+    return False
+
+
+def as_spans(spans: Iterable[Sequence[int] | None], count: int) -> list[tuple[int, int] | None]:
     def as_pair(start: int, end: int) -> tuple[int, int]:
         return operator.index(start), operator.index(end)
 

@@ -15,7 +15,7 @@ from jaxprobe.encoders.names import parse_encoder_name
 from jaxprobe.errors import JaxprobeError
 
 _CONFIG_FLAGS = ("platform", "cache_dir")
-_AWKWARD_TEXT = "“Don't,” said Dr. Zoë—twice… 3,5 % (ﬁne)! ሰላም 🙂"
+_AWKWARD_TEXT = " “Don't,” said Dr. Zoë—twice…  3,5 % (ﬁne)! ሰላም 🙂\n"
 _SENTENCES_IN_ALL = 30
 # Enough words to be cut by a model that takes 512 tokens.
 _LONG_TEXT_WORDS = 600
@@ -42,7 +42,7 @@ def execute(values: flags.FlagValues) -> None:
         raise JaxprobeError("ELMo has a model for each language. Choose one with --language.")
     if values.input:
         lines = read_lines(Path(values.input).expanduser())
-        sentences = [Sentence(line.strip(), language) for _, line in lines]
+        sentences = [Sentence(line, language) for _, line in lines]
     else:
         sentences = _bundled_sentences(language)
 

@@ -11,12 +11,13 @@ from jaxprobe.cli import config_flags
 from jaxprobe.config.loading import validate
 from jaxprobe.config.settings import Config
 from jaxprobe.data.io.text import fault_at, read_lines
+from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.names import SYNTAX, parse_encoder_name
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.files import atomic_write
 from jaxprobe.vectors.cache import cache_folder
 
-_CONFIG_FLAGS = ("layers", "pooling", "dtype", "platform", "cache_dir", "memory_limit")
+_CONFIG_FLAGS = ("layers", "pooling", "site", "dtype", "platform", "cache_dir", "memory_limit")
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -31,14 +32,15 @@ def define_flags(values: flags.FlagValues) -> None:
         "are LINE START END, with lines counted from 1 and characters from 0.",
     }.items():
         flags.DEFINE_string(name, None, help_text, flag_values=values)
+    flags.DEFINE_bool("chat", False, "Put each line through the chat template.", flag_values=values)
     config_flags.define(values, _CONFIG_FLAGS)
 
 
 def execute(values: flags.FlagValues) -> None:
     config_flags.require(values, "encoder", "input", "out")
     config = validate(Config, config_flags.overrides(values, _CONFIG_FLAGS))
-    if len(config.pooling) > 1:
-        raise JaxprobeError("encode takes one --pooling.")
+    if len(config.pooling) > 1 or len(config.site) > 1:
+        raise JaxprobeError("encode takes one --pooling and one --site.")
     source, out = Path(values.input).expanduser(), Path(values.out).expanduser()
     if out.is_dir() or out.resolve() == source.resolve():
         raise JaxprobeError(f"--out must name a new .npz file, not {out}.")
@@ -46,10 +48,11 @@ def execute(values: flags.FlagValues) -> None:
     if not any(text.strip() for text in texts):
         raise JaxprobeError(f"{source} is empty.")
     lines, spans = np.arange(1, len(texts) + 1), None
+    sentences = [Sentence(text if text.strip() else "") for text in texts]
     if values.spans:
         words = _all_words(texts) if values.spans == "words" else _read_words(values.spans, texts)
         lines, spans = np.array([word[0] for word in words]), [word[1:] for word in words]
-        texts = [texts[line - 1] for line in lines]
+        sentences = [Sentence(texts[line - 1], span=(start, end)) for line, start, end in words]
 
     from jaxprobe.encoders.base import EncoderOptions
     from jaxprobe.encoders.loading import open_encoder
@@ -63,14 +66,14 @@ def execute(values: flags.FlagValues) -> None:
     options = EncoderOptions(devices, config.dtype, cache_dir=cache_dir, memory_budget=budget)
     encoder = open_encoder(name, options).with_prompt(values.prompt or "")
     encoded = encode_texts(
-        encoder,
+        encoder.with_chat() if values.chat else encoder,
         name.label,
-        texts,
+        sentences,
         layers=config.layers,
         pooling=config.pooling[0],
+        site=config.site[0],
         language=values.language,
         cache_dir=cache_dir,
-        spans=spans,
         budget=budget,
     )
     encoder.release()
@@ -83,7 +86,7 @@ def execute(values: flags.FlagValues) -> None:
             _add_array(archive, "spans", np.array(spans)[encoded.kept])
         for layer, vectors in encoded.layers.items():
             _add_array(archive, f"layer_{layer}", vectors.read())
-    skipped = len(texts) - len(encoded.kept)
+    skipped = len(sentences) - len(encoded.kept)
     left_out = (
         "words that have no piece or are cut off"
         if spans

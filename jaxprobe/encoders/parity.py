@@ -39,7 +39,7 @@ def check_encoder(name: EncoderName, options: EncoderOptions, given: Sequence[Se
     reference = _reference_vectors(name, encoder, sentences)
     ours = {readout: np.full_like(vectors, np.nan) for readout, vectors in reference.items()}
     for batch in encoder.encode(sentences, list(reference)):
-        for readout, vectors in batch.vectors.items():
+        for readout, vectors in batch.on_host().items():
             ours[readout][batch.indices] = vectors
     differences: dict[Layer, float] = {}
     for readout, vectors in reference.items():

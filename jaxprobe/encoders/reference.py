@@ -35,7 +35,9 @@ def transformers_vectors(
                 tokenizer.convert_tokens_to_ids(pieces)
             )
         else:
-            ids = tokenizer(text, truncation=True, max_length=max_tokens).input_ids
+            ids = tokenizer(
+                _without_own_marks(tokenizer, text), truncation=True, max_length=max_tokens
+            ).input_ids
         inputs = {"input_ids": torch.tensor([ids])}
         inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
         if embedded := facts.get(language, {}).get("language_embedding"):
@@ -46,6 +48,17 @@ def transformers_vectors(
         for readout, vector in pooled(layers, np.mean(layers[1:], 0) if has_mean else None).items():
             rows.setdefault(readout, []).append(vector)
     return {readout: np.stack(vectors) for readout, vectors in rows.items()}
+
+
+def _without_own_marks(tokenizer: Any, text: str) -> str:
+    """Without a start or end token that the tokenizer adds anyway."""
+    if tokenizer.split_special_tokens:
+        return text
+    added = tokenizer.convert_ids_to_tokens(tokenizer("a").input_ids)
+    start, end = (
+        mark if mark in tokenizer.all_special_tokens else "" for mark in (added[0], added[-1])
+    )
+    return text.removeprefix(start).removesuffix(end)
 
 
 def _load_model(checkpoint: Checkpoint) -> Any:

@@ -11,7 +11,7 @@ from jaxtyping import Int
 
 from jaxprobe.data.languages import language_code
 from jaxprobe.data.sentence import Sentence
-from jaxprobe.encoders.base import HIGH_UNKNOWN_SHARE, Encoder, Layer, Pooling, Screening
+from jaxprobe.encoders.base import HIGH_UNKNOWN_SHARE, Encoder, Layer, Pooling, Screening, Site
 from jaxprobe.encoders.given.base import PooledEncoder
 from jaxprobe.encoders.given.function import FunctionEncoder
 from jaxprobe.errors import JaxprobeError
@@ -35,27 +35,27 @@ class EncodedTexts(NamedTuple):
 def encode_texts(
     encoder: Encoder,
     label: str,
-    texts: Sequence[str],
+    sentences: Sequence[Sentence],
     *,
     layers: Sequence[int | str],
     pooling: Pooling,
+    site: Site,
     language: str | None,
     cache_dir: Path,
-    spans: Sequence[tuple[int, int] | None] | None = None,
     budget: int | None = None,
 ) -> EncodedTexts:
-    """`spans` has a word for each text, or None for all of it. `budget` is in bytes of memory."""
+    """The sentences are read in `language`. `budget` is in bytes of memory."""
     code = language_code(language) if language else ""
     if code is None:
         raise JaxprobeError(f"{language!r} is not a language code or name.")
-    readouts = encoder.readouts(encoder.resolve_layers(layers), [pooling])
-    pairs = zip(texts, spans or [None] * len(texts), strict=True)
-    sentences = [_stripped(text, code, span) for text, span in pairs]
+    readouts = encoder.readouts(encoder.resolve_layers(layers), [pooling], [site])
+    sentences = [Sentence(text, code, *rest) for text, _, *rest in sentences] if code else sentences
+    spans = [sentence.span for sentence in sentences]
     try:
         screening = encoder.screen(sentences)
-        for notice in _notices(encoder, code, screening, "words" if spans else "sentences"):
+        for notice in _notices(encoder, code, screening, "words" if any(spans) else "sentences"):
             say(f"{label} {notice}")
-        if encoder.causal and pooling == "first" and not (spans and all(spans)):
+        if encoder.causal and pooling == "first" and not all(spans):
             say(
                 f"{label} reads left to right, so `first` pooling sees only the first token and "
                 "means nothing. Choose last, weighted or mean."
@@ -82,22 +82,6 @@ def encoding_budget(memory_limit: str | None) -> int:
     return limit - memory_in_use() - _WORKING_MEMORY
 
 
-def _stripped(text: str, language: str, span: tuple[int, int] | None) -> Sentence:
-    """Without the spaces around it, and with its word where it was."""
-    if span is None:
-        return Sentence(text.strip(), language)
-    if not 0 <= span[0] < span[1] <= len(text):
-        raise JaxprobeError(f"The span {span} is not a stretch of the characters of {text!r}.")
-    stripped, shift = text.strip(), len(text) - len(text.lstrip())
-    start, end = max(span[0] - shift, 0), min(span[1] - shift, len(stripped))
-    # One that holds only those spaces is left to be found empty.
-    return (
-        Sentence(stripped, language, (start, end))
-        if start < end
-        else Sentence(" ", language, (0, 1))
-    )
-
-
 @contextlib.contextmanager
 def unversioned_vectors_removed(cache_dir: Path, encoders: Iterable[Encoder]) -> Iterator[None]:
     """A function without a version has a key that nothing will ask for again."""
@@ -115,6 +99,8 @@ def _notices(encoder: Encoder, language: str, screening: Screening, items: str) 
         yield from encoder.notices([language])
     if screening.truncated.any():
         yield f"cuts {screening.truncated.sum():,} {items} that {_PAST_THE_END[items]}."
+    if screening.shared is not None and screening.shared.any():
+        yield f"reads {screening.shared.sum():,} words in pieces that hold other characters too."
     if screening.tokens is not None and screening.unknown_tokens is not None:
         share = screening.unknown_tokens.sum() / max(screening.tokens.sum(), 1)
         if share >= HIGH_UNKNOWN_SHARE:

@@ -1,8 +1,11 @@
 """What is fetched from the hub, whose client is replaced by one that copies local folders."""
 
+import functools
+import http.server
 import itertools
 import json
 import shutil
+import threading
 
 import huggingface_hub.utils
 import pytest
@@ -12,6 +15,7 @@ import torch
 from jaxprobe import JaxprobeError
 from jaxprobe.encoders.checkpoints.hub import open_checkpoint
 from jaxprobe.encoders.names import parse_encoder_name
+from tests.tiny_models import edit_json
 
 
 @pytest.fixture
@@ -27,9 +31,12 @@ def hub(tiny_bert, tmp_path, monkeypatch):
         commit = {None: "c0ffee", "v1": "decade"}.get(revision, revision)
         snapshot = tmp_path / "cache" / repository / "snapshots" / commit
         snapshot.mkdir(parents=True, exist_ok=True)
-        for pattern in allow_patterns:
-            for path in (tmp_path / repository).glob(pattern):
-                shutil.copy(path, snapshot)
+        paths = [
+            path for pattern in allow_patterns for path in (tmp_path / repository).glob(pattern)
+        ]
+        assert paths, "the client would print: No files matched allow_patterns"
+        for path in paths:
+            shutil.copy(path, snapshot)
         return str(snapshot)
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
@@ -90,3 +97,53 @@ def test_bars_are_drawn_only_while_weights_are_downloaded(hub, name, monkeypatch
         open_checkpoint(parse_encoder_name(name))
         assert any(with_bars) != is_cached
     assert not huggingface_hub.utils.are_progress_bars_disabled()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_quantised_model_is_refused_before_its_weights_are_fetched(hub, tmp_path, nested):
+    settings = {"quantization_config": {"quant_method": "gptq"}}
+    edit_json(
+        tmp_path / "org/both/config.json", **{"text_config": settings} if nested else settings
+    )
+    with pytest.raises(JaxprobeError, match="org/both is quantised"):
+        open_checkpoint(parse_encoder_name("org/both"))
+    assert not [*hub.rglob("*.safetensors")]
+
+
+class GatedHub(http.server.BaseHTTPRequestHandler):
+    """As the hub does, it lists a gated model's files and withholds them. It hides any other."""
+
+    def do_GET(self):
+        is_gated = "org/gated" in self.path
+        listing = [{"type": "file", "path": "config.json", "size": 2, "oid": "b" * 40}]
+        body = json.dumps(
+            listing if "/tree/" in self.path else {"id": "org/gated", "sha": "a" * 40}
+        )
+        self.send_response(200 if is_gated and self.path.startswith("/api/") else 401)
+        self.send_header("X-Error-Code", "GatedRepo" if is_gated else "RepoNotFound")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body.encode() if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
+
+    def log_message(self, *args):
+        pass
+
+
+def test_a_gated_or_private_model_says_how_to_get_in(tmp_path, monkeypatch):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), GatedHub) as httpd:
+        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+        local = {
+            "endpoint": f"http://127.0.0.1:{httpd.server_port}",
+            "cache_dir": tmp_path,
+            "token": False,
+        }
+        download = functools.partial(huggingface_hub.snapshot_download, **local)
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+        with pytest.raises(JaxprobeError, match=r"is gated.*co/org/gated.*hf auth login") as gated:
+            open_checkpoint(parse_encoder_name("org/gated"))
+        with pytest.raises(JaxprobeError, match="If it is private, log in"):
+            open_checkpoint(parse_encoder_name("org/hidden"))
+        httpd.shutdown()
+    assert "An encoder is one of" not in str(gated.value)

@@ -9,7 +9,15 @@ import transformers
 from jaxprobe import JaxprobeError, load_encoder
 from jaxprobe.data.sentence import Sentence
 from tests.support import sample_texts
-from tests.tiny_models import our_vectors, pooled_states, save_bert, worst_error
+from tests.tiny_models import (
+    SIZES,
+    our_vectors,
+    pooled_states,
+    save_bert,
+    save_byte_pieces,
+    save_random,
+    worst_error,
+)
 
 TEXTS = sample_texts(1)[:4]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
@@ -55,6 +63,23 @@ def test_merged_adapters_match_peft(tiny_bert, tmp_path, settings):
     reference = save_adapter(tiny_bert, tmp_path, **settings)
     assert worst_error(our_vectors(load_encoder(tmp_path), TEXTS, reference), reference) < 1e-4
     assert worst_error(our_vectors(load_encoder(tiny_bert), TEXTS, reference), reference) > 0.01
+
+
+@pytest.mark.parametrize("kind", [transformers.AutoModel, transformers.AutoModelForImageTextToText])
+def test_an_adapter_of_a_gemma_that_also_sees(tmp_path, kind):
+    text = SIZES | {"vocab_size": save_byte_pieces(base := tmp_path / "base")}
+    text |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 128}
+    vision = SIZES | {"num_hidden_layers": 1, "image_size": 8, "patch_size": 4}
+    config = transformers.Gemma3Config(
+        text_config=text, vision_config=vision, mm_tokens_per_image=4
+    )
+    save_random(transformers.Gemma3ForConditionalGeneration(config), base, seed=0)
+    reference = save_adapter(base, tmp_path / "adapter", kind, target_modules="all-linear")
+    assert (
+        worst_error(our_vectors(load_encoder(tmp_path / "adapter"), TEXTS, reference), reference)
+        < 1e-4
+    )
+    assert worst_error(our_vectors(load_encoder(base), TEXTS, reference), reference) > 0.01
 
 
 def test_a_base_saved_without_its_head(tmp_path):

@@ -13,7 +13,7 @@ from jaxprobe.system.hashing import digest, file_digest
 from tests.support import command
 from tests.tiny_models import our_vectors
 
-TEXTS = ["Ja.", 'Tab\tand "quote', "Zoë\u2028next\rline\nend", "Нет."]
+TEXTS = ["Ja.", 'Tab\tand "quote', " Ja. ", "Нет."]
 ROWS = np.arange(12, dtype=np.float32).reshape(4, 3)
 
 
@@ -52,7 +52,7 @@ def test_layers(stem, save):
 
 
 def test_a_json_list_keeps_languages_and_every_character(tmp_path):
-    sentences = [Sentence("Ja.", "de"), Sentence("Ja.", "sv"), Sentence(TEXTS[2], "en")]
+    sentences = [Sentence("Ja.", "de"), Sentence("Ja.", "sv"), Sentence(" Zoë\u2028a\rb\n", "en")]
     path = tmp_path / "list.jsonl"
     assert export_sentences(path, sentences * 2) == 3
     assert [Sentence(**json.loads(x)) for x in path.read_text("ascii").splitlines()] == sentences
@@ -69,8 +69,23 @@ def test_a_json_list_keeps_languages_and_every_character(tmp_path):
         load_encoder(f"vectors:{tmp_path}/v.npy+sentences={path}")
 
 
+def test_pairs_conversations_and_line_ends_need_a_json_list(tmp_path):
+    talk = [{"role": "user", "content": "a"}]
+    sentences = [Sentence("a"), Sentence("a\n"), Sentence("a", text2="b")]
+    sentences.append(Sentence("a", messages=(("user", "a"),)))
+    for sentence in sentences[1:]:
+        with pytest.raises(JaxprobeError, match=r"Name a \.jsonl file"):
+            export_sentences(tmp_path / "v.txt", [sentence])
+    assert export_sentences(tmp_path / "v.jsonl", sentences) == 4
+    np.save(path := tmp_path / "v.npy", ROWS)
+    np.testing.assert_array_equal(encode(path, [talk, ("a", "b"), "a\n", "a"])[0], ROWS[::-1])
+    for absent in (" a", ("a", "c")):
+        with pytest.raises(JaxprobeError, match="must match exactly"):
+            encode(path, [absent])
+
+
 def test_a_list_as_an_editor_saves_it(tmp_path):
-    (path := tmp_path / "list.txt.gz").write_bytes(gzip.compress("a\r\n\r\nb ".encode("utf-16")))
+    (path := tmp_path / "list.txt.gz").write_bytes(gzip.compress("a\r\n \r\nb".encode("utf-16")))
     np.save(tmp_path / "v.npy", ROWS[:2])
     layers = encode(f"{tmp_path}/v.npy+sentences={path}", ["b", "a"])
     np.testing.assert_array_equal(layers[0], ROWS[[1, 0]])

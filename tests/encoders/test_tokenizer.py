@@ -32,7 +32,7 @@ from tests.tiny_models import (
     worst_error,
 )
 
-TEXTS = ["Été 中文 [SEP] <s> </s>", " ".join(sample_texts(1)), "a"]
+TEXTS = ["Été 中文 [SEP] <s> </s> a", " ".join(sample_texts(1)), "a"]
 
 
 @pytest.fixture

@@ -1,10 +1,14 @@
 """Words and prompts, against transformers' states and its own account of each character's token."""
 
+import io
+import random
 import re
 import shutil
 
 import numpy as np
 import pytest
+import sentencepiece
+import tokenizers
 import torch
 import transformers
 
@@ -15,7 +19,8 @@ from jaxprobe.encoders.base import EncoderOptions, Readout
 from jaxprobe.encoders.checkpoints.hub import open_checkpoint
 from jaxprobe.encoders.loading import open_transformers
 from jaxprobe.encoders.names import parse_encoder_name
-from jaxprobe.encoders.tokens.tokenizer import FastTokenizer
+from jaxprobe.encoders.tokens.tokenizer import make_tokenizer
+from jaxprobe.encoders.tokens.tokenizer_files import read_tokenizer
 from tests.support import command, devices
 from tests.tiny_models import (
     edit_json,
@@ -125,23 +130,77 @@ def test_words_and_sentences_match_transformers(folders, kind, backend, prompt):
     assert worst_error(vectors, {key: np.roll(reference[key], 1, 0) for key in READOUTS}) > 0.1
 
 
-def test_a_text_is_tokenised_and_run_once_and_then_forgotten(tiny_bert, monkeypatch):
-    encoder, split, original = load(tiny_bert), [], FastTokenizer._split
+def test_a_text_is_run_once_for_all_its_words(tiny_bert):
+    encoder = load(tiny_bert)
+    our_vectors(
+        encoder, [Sentence("ab c", "", span) for span in [(0, 2), (3, 4), None]], READOUTS[:1]
+    )
+    assert encoder.real_tokens == 5
 
-    def watched(self, texts, *rest):
-        split.extend(texts)
-        return original(self, texts, *rest)
 
-    monkeypatch.setattr(FastTokenizer, "_split", watched)
-    words = [Sentence("ab c", "", span) for span in [(0, 2), (3, 4), None]]
-    encoder.screen([Sentence("other"), *words])
-    our_vectors(encoder, words, READOUTS[:1])
-    assert split == ["other", "ab c"]
-    assert (encoder.real_tokens, encoder.token_slots) == (5, 2 * 256)
-    encoder.screen([Sentence("other"), *words])
-    encoder.release()
-    encoder.screen([Sentence("other")])
-    assert split == ["other", "ab c", "ab c", "other"]
+def save_shifting_tokenizer(folder):
+    """SentencePiece's normaliser loses count if it deletes a text's first character."""
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["der Hund ist fine café"]),
+        model_writer=(model := io.BytesIO()),
+        model_type="char",
+        minloglevel=2,
+    )
+    (folder / "sentencepiece.bpe.model").write_bytes(model.getvalue())
+    transformers.XLMRobertaTokenizer.from_pretrained(folder).save_pretrained(folder)
+
+
+def save_trimming_tokenizer(folder):
+    """It trims a space from the offsets of a word that follows a special token, and has none."""
+    splitter = tokenizers.ByteLevelBPETokenizer(add_prefix_space=True, trim_offsets=True)
+    splitter.train_from_iterator(["der Hund ist"] * 2, show_progress=False, special_tokens=["<s>"])
+    backend = tokenizers.Tokenizer.from_str(splitter.to_str())
+    transformers.TokenizersBackend(tokenizer_object=backend).save_pretrained(folder)
+
+
+@pytest.mark.parametrize("save", [save_shifting_tokenizer, save_trimming_tokenizer])
+def test_a_word_gets_its_own_pieces_whatever_the_offsets_say(save, tmp_path):
+    save(tmp_path)
+    tokenizer, draw = make_tokenizer(*read_tokenizer(tmp_path, None), 99), random.Random(0)
+    splitter, words = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")), []
+    for _ in range(200):
+        text = draw.choice(["", "\x01 ", "\x01\x7f ", "a <s>"])
+        spans = []
+        for word in draw.choices(["der", "Hund", "ist", "ﬁne", "cafe\u0301", "🙂", "e"], k=4):
+            spans.append((len(text), len(text) + len(word)))
+            text += word + draw.choice([" ", "  ", " \x01 ", " <s>"])
+        words += [Sentence(text, "", span) for span in spans]
+    ours, screening = tokenizer.tokenise(words)
+    sequences, misled = ours.sequences(), []
+
+    def spelt(ids):
+        return splitter.decode(list(ids), skip_special_tokens=False).strip()
+
+    for word, text, first, stop in zip(words, ours.texts, ours.first, ours.stop, strict=True):
+        alone = spelt(splitter.encode(word.word, add_special_tokens=False).ids)
+        assert spelt(sequences[text][first:stop]) == alone, word
+        whole = splitter.encode(word.text)
+        claims = zip(whole.ids, whole.offsets, strict=True)
+        claimed = [
+            piece
+            for piece, (start, end) in claims
+            if max(start, word.span[0]) < min(end, word.span[1])
+        ]
+        if spelt(claimed) != alone:
+            misled.append(word)
+    assert misled or save is save_trimming_tokenizer
+    assert not screening.shared.any()
+    assert all(tokenizer.keys([word], str) != word.key("") for word in misled)
+
+
+def test_words_that_share_a_piece_are_marked(folders):
+    words = [
+        Sentence("a 🙂🙂 bc", "", span) for span in [(0, 1), (2, 3), (3, 4), (2, 4), (5, 6), None]
+    ]
+    # One unknown piece holds both faces.
+    shared = load(folders["wordpiece"]).screen(words).shared
+    assert shared.tolist() == [False, True, True, False, False, False]
+    assert not load(folders["bytes"]).screen(words[:4]).shared.any()
 
 
 def test_a_prompt_is_part_of_the_key_and_not_of_the_sentence(tiny_bert):

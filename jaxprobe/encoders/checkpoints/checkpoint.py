@@ -58,6 +58,13 @@ class Checkpoint:
             return self._weights.changed
         return ()
 
+    @property
+    def adapts_head(self) -> bool:
+        """Whether the adapter changes the language-model head, or embeddings that it may share."""
+        return bool(
+            self.adapter and isinstance(self._weights, MergedWeights) and self._weights.adapts_head
+        )
+
     def read(self, name: str) -> np.ndarray:
         return self._weights.read(name)
 

@@ -8,12 +8,19 @@ from pathlib import Path
 
 from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
 from jaxprobe.encoders.checkpoints.lora import ADAPTER_CONFIG, ADAPTER_FILES, Adapter
-from jaxprobe.encoders.checkpoints.weight_files import MODEL_FILES, SHARD_INDEX, find_weights
+from jaxprobe.encoders.checkpoints.weight_files import (
+    MODEL_FILES,
+    SHARD_INDEX,
+    find_weights,
+    read_json,
+)
 from jaxprobe.encoders.names import SYNTAX, EncoderName, ModelName
 from jaxprobe.encoders.tokens.tokenizer_files import TOKENIZER_FILES
 from jaxprobe.errors import JaxprobeError, first_line
 
-_SMALL_FILES = ("config.json", ADAPTER_CONFIG, *TOKENIZER_FILES, "*.model", "*.codes", "*.spm")
+_CONFIGS = ("config.json", ADAPTER_CONFIG)
+_SMALL_FILES = (*_CONFIGS, *TOKENIZER_FILES, "chat_template.jinja", "*.model", "*.codes", "*.spm")
+_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
 def open_checkpoint(name: EncoderName) -> Checkpoint:
@@ -32,10 +39,24 @@ def open_checkpoint(name: EncoderName) -> Checkpoint:
             raise JaxprobeError(f"The base of {name.location} is an adapter too: {folder}.")
     elif name.base:
         raise JaxprobeError(f"+base= is for an adapter, and {folder} has no {ADAPTER_CONFIG}.")
+    _refuse_quantised(model, folder, is_base=adapter is not None)
     if name.seed is not None:
         return Checkpoint(folder, tokenizer_folder=tokenizer_folder, seed=name.seed, fetch=fetch)
     _fetch_weights(model, folder, MODEL_FILES)
     return Checkpoint(folder, tokenizer_folder=tokenizer_folder, adapter=adapter, fetch=fetch)
+
+
+def _refuse_quantised(model: ModelName, folder: Path, is_base: bool) -> None:
+    config = read_json(folder / "config.json")
+    for settings in (config, config.get("text_config")):
+        # The second key is MLX's.
+        if isinstance(settings, dict) and any(
+            map(settings.get, ("quantization_config", "quantization"))
+        ):
+            remedy = (
+                "Name the unquantised one with +base=" if is_base else "Use the unquantised one"
+            )
+            raise JaxprobeError(f"The model {model.location} is quantised. {remedy}.")
 
 
 def _open_adapter(model: ModelName, folder: Path) -> Adapter:
@@ -73,7 +94,10 @@ def _fetch_more(
 ) -> None:
     """From the same commit as `folder`."""
     if not _is_local(model):
-        _fetch(ModelName(model.location, folder.name), "files of", patterns, with_bars)
+        # The client warns unless some file matches, and a config always does.
+        _fetch(
+            ModelName(model.location, folder.name), "files of", [*_CONFIGS, *patterns], with_bars
+        )
 
 
 def _fetch(
@@ -101,8 +125,15 @@ def _fetch(
                     model.location, revision=model.revision, allow_patterns=list(patterns)
                 )
             )
+    except huggingface_hub.utils.GatedRepoError as error:
+        raise JaxprobeError(
+            f"Cannot get the {role} {model.location!r}: it is gated. Ask for access at "
+            f"https://huggingface.co/{model.location}. Once that is granted, {_LOG_IN}."
+        ) from error
     except Exception as error:  # the hub client's errors share no base class
         hint = f"\nAn encoder is one of {SYNTAX}." if role == "encoder" else ""
+        if isinstance(error, huggingface_hub.utils.RepositoryNotFoundError):
+            hint = f"\nThe hub shows no such model. If it is private, {_LOG_IN}.{hint}"
         raise JaxprobeError(
             f"Cannot get the {role} {model.location!r}: {first_line(error)}{hint}"
         ) from error

@@ -20,12 +20,17 @@ _KNOWN_SETTINGS = re.compile(
     r"peft_(type|version)|auto_mapping|base_model_name_or_path|revision|task_type|inference_mode"
     r"|r|lora_(alpha|dropout)|use_(rslora|dora)|(rank|alpha|layers)_pattern|layers_to_transform"
     r"|(target|exclude)_modules|modules_to_save|bias|fan_in_fan_out|init_lora_weights|eva_config"
-    r"|megatron_core|qalora_group_size|merge_weights"
+    r"|megatron_core|qalora_group_size|merge_weights|ensure_weight_tying"
 )
 # The others, such as PiSSA, change the base model too.
 _PLAIN_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
 _WRAPPERS = re.compile(r"^base_model\.model\.|\b(base_layer|modules_to_save)\.")
 _FACTOR = re.compile(r"(.*)\.lora_((?:embedding_)?[AB]|magnitude_vector)(?:\.weight)?")
+# transformers nests the parts of a model that also sees otherwise than its files do.
+_NESTING = re.compile(r"\b(language_|vision_)?model\.")
+_LANGUAGE_HEAD = re.compile(
+    r"(\w+\.)?(cls|lm_head|pred_layer|vocab_\w+|head|decoder\.(weight|bias|lora_\w+))\b.*"
+)
 TASK_HEAD = re.compile(
     r"(\w+\.)?(pooler|cls|lm_head|pred_layer|(pre_)?classifier|score|qa_outputs|sequence_summary"
     r"|vocab_\w+)\..*"
@@ -67,6 +72,7 @@ class MergedWeights:
         # By the base's tensor: the adapter's tensors for it, each under its role.
         self._parts: dict[str, dict[str, str]] = defaultdict(dict)
         self._scales: dict[str, float] = {}
+        self.adapts_head = False
         self._place_tensors()
         self.changed = tuple(self._parts)
         misfits = [name for name in self.changed if not self._fits(name)]
@@ -105,14 +111,21 @@ class MergedWeights:
         # Either side may have the prefix, such as "bert.", that a task head brings.
         exact = {modern_name(name): name for name in self.shapes}
         by_name = {name.partition(".")[2]: stored for name, stored in exact.items()} | exact
+        unnested = defaultdict(list)
+        for name, stored in exact.items():
+            unnested[_NESTING.sub("", name)].append(stored)
         strangers = []
         for stored, shape in self._adapter.files.shapes.items():
             name = _WRAPPERS.sub("", stored)
+            self.adapts_head |= bool(_LANGUAGE_HEAD.fullmatch(name)) or ".lora_embedding_" in name
             if TASK_HEAD.fullmatch(name) or ".original_module." in name:
                 continue
             factor = _FACTOR.fullmatch(name)
             name, role = (f"{factor[1]}.weight", factor[2]) if factor else (name, "whole")
-            if not (target := by_name.get(name) or exact.get(name.partition(".")[2])):
+            target = by_name.get(name) or exact.get(name.partition(".")[2])
+            if not target and len(alike := unnested[_NESTING.sub("", name)]) == 1:
+                target = alike[0]
+            if not target:
                 strangers.append(name)
                 continue
             self._parts[target][role] = stored

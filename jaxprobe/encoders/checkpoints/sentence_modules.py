@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float32, Int
 
@@ -14,7 +16,7 @@ from jaxprobe.encoders.checkpoints.weight_files import MODEL_FILES, WeightFiles,
 from jaxprobe.errors import JaxprobeError, first_line
 from jaxprobe.system.hashing import digest
 
-Vectors = Float32[np.ndarray, "sentence width"]
+Vectors = Float32[jax.Array | np.ndarray, "*sentence width"]
 
 _MODULES, _SETTINGS = "modules.json", "config_sentence_transformers.json"
 _TRANSFORMER_SETTINGS = "sentence_*config.json"
@@ -29,8 +31,8 @@ _MODES: dict[str, tuple[str, tuple[Pooling, ...]]] = {
 }
 _ACTIVATIONS: dict[str, Callable[[Vectors], Vectors]] = {
     "Identity": lambda vectors: vectors,
-    "Tanh": np.tanh,
-    "ReLU": lambda vectors: np.maximum(vectors, 0),
+    "Tanh": jnp.tanh,
+    "ReLU": lambda vectors: jnp.maximum(vectors, 0),
 }
 # Settings that are followed whatever their value, or that change no vector.
 _FOLLOWED = {"max_seq_length", "do_lower_case", "unpad_inputs", "in_features", "out_features"}
@@ -73,26 +75,33 @@ class SentenceModules:
         self.fingerprint = digest(settings, self.width, *steps)
 
     def __call__(
-        self, pooled: Mapping[Pooling, Vectors], counts: Int[np.ndarray, "sentence"], skipped: int
+        self,
+        pooled: Mapping[Pooling, Vectors],
+        counts: Int[jax.Array | np.ndarray, "*sentence"],
+        skipped: int,
     ) -> Vectors:
         """From each of `poolings` over `counts` tokens, which follow `skipped` of the prompt."""
-        count = counts[:, None].astype(np.float32)
+        count = counts[..., None].astype(np.float32)
         parts = []
         for mode in self._modes:
             part = pooled[_MODES[mode][1][0]]
             if mode == "mean_sqrt_len_tokens":
-                part = part * np.sqrt(count)
+                part = part * jnp.sqrt(count)
             elif mode == "weightedmean":  # its weights count the skipped tokens too
                 middle = (count + 1) / 2
                 part = (middle * part + skipped * pooled["mean"]) / (middle + skipped)
             parts.append(part)
-        vectors = np.concatenate(parts, axis=1)
+        vectors = jnp.concatenate(parts, axis=-1)
         for step in self._steps:
             if step:
-                vectors = _ACTIVATIONS[step.activation](vectors @ step.kernel + step.bias)
+                vectors = _ACTIVATIONS[step.activation](
+                    jnp.matmul(vectors, step.kernel, precision="highest") + step.bias
+                )
             else:
-                vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1)[:, None], 1e-12)
-        return vectors[:, : self.width]
+                vectors = vectors / jnp.maximum(
+                    jnp.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12
+                )
+        return vectors[..., : self.width]
 
     def _read(self, token_width: int) -> None:
         modules = json.loads((self._folder / _MODULES).read_bytes())

@@ -63,7 +63,7 @@ class FunctionEncoder(PooledEncoder):
 
     def screen(self, sentences: Sequence[Sentence]) -> Screening:
         refuse_words(sentences, f"The function {self.name}")
-        blank = np.array([not sentence.text.strip() for sentence in sentences], bool)
+        blank = np.array([not sentence.text for sentence in sentences], bool)
         return Screening(blank, np.zeros_like(blank))
 
     def encode(

@@ -1,5 +1,6 @@
 """`vectors:PATH`: vectors that were computed elsewhere, matched to sentences by their text."""
 
+import itertools
 import json
 import re
 import struct
@@ -80,14 +81,9 @@ def export_sentences(path: Path, sentences: Iterable[Sentence]) -> int:
             f"{path} must end in .txt, for the sentences alone, or .jsonl, for their languages too."
         )
     with_languages = has_languages(path)
-    listed = dict.fromkeys(
-        as_listed(sentence, with_languages) for sentence in sentences if sentence.text.strip()
-    )
-    # JSON escapes all but ASCII, so that no reader's encoding or line separators can shift rows.
-    lines = (
-        json.dumps({"text": text, "language": language}) if with_languages else text
-        for text, language, *_ in listed
-    )
+    distinct = dict.fromkeys(as_listed(sentence, with_languages) for sentence in sentences)
+    listed = [sentence for sentence in distinct if sentence.text]
+    lines = map(_json_line if with_languages else _plain_line, listed)
     content = "".join(f"{line}\n" for line in lines).encode()
     if path.exists() and path.read_bytes() != content:
         # Vectors made for the old list could be matched, row by row, to the wrong sentences.
@@ -114,24 +110,47 @@ def has_languages(path: Path) -> bool:
 
 
 def as_listed(sentence: Sentence, with_languages: bool) -> Sentence:
-    """What is left of a sentence in a list. Plain text holds no language and no line breaks."""
-    text = sentence.text.strip()
+    """What is left of a sentence in a list. Plain text holds no language, and no blank one."""
+    text, language, _, text2, messages = sentence
     if with_languages:
-        return Sentence(text, sentence.language)
-    return Sentence(" ".join(text.splitlines()))
+        return Sentence(text, language, None, text2, messages)
+    return Sentence(text if text.strip() else "", "", None, text2, messages)
+
+
+def _plain_line(sentence: Sentence) -> str:
+    text = sentence.text
+    if sentence != Sentence(text) or text.splitlines() != [text] or text[0] == "\ufeff":
+        raise JaxprobeError(
+            f"A line of a .txt file cannot hold a pair, a conversation or a line break, as for "
+            f"{text!r}. Name a .jsonl file."
+        )
+    return text
+
+
+def _json_line(sentence: Sentence) -> str:
+    """JSON escapes all but ASCII, so that no reader's encoding or line ends can shift rows."""
+    fields: dict[str, object] = {"text": sentence.text, "language": sentence.language}
+    if sentence.text2 is not None:
+        fields["text2"] = sentence.text2
+    if sentence.messages:
+        fields["messages"] = [{"role": role, "content": said} for role, said in sentence.messages]
+    return json.dumps(fields)
 
 
 def _parse(path: Path, number: int, line: str) -> Sentence:
     try:
         fields = json.loads(line)
-    except ValueError:
-        fields = None
-    match fields:
-        case {"text": str(text), "language": str(language)}:
-            if (code := language and language_code(language)) is None:
-                raise fault_at(path, number, f"{language!r} is not a language code or name.")
-            return Sentence(text, code)
-    raise fault_at(path, number, 'this is not a JSON object with "text" and "language".')
+        text, language, text2 = fields["text"], fields["language"], fields.get("text2")
+        messages = tuple((one["role"], one["content"]) for one in fields.get("messages", ()))
+        "".join(
+            [text, language, "" if text2 is None else text2, *itertools.chain(*messages)]
+        )  # all must be strings
+    except (ValueError, LookupError, TypeError, RecursionError):
+        cause = 'this is not a JSON object with "text" and "language".'
+        raise fault_at(path, number, cause) from None
+    if (code := language and language_code(language)) is None:
+        raise fault_at(path, number, f"{language!r} is not a language code or name.")
+    return Sentence(text, code, None, text2, messages)
 
 
 _LAYER_NAME = re.compile(r"layer_(0|[1-9][0-9]*|mean)")
@@ -158,16 +177,15 @@ class StoredVectors(PooledEncoder):
         self._check_finite(lines)
         self._rows = dict.fromkeys(listed, _NO_ROW)
         self._rows |= {listed[line - 1]: row for row, line in enumerate(lines)}
-        self.fingerprint = digest(
-            "vectors", file_digest(path), [sentence[:2] for sentence in listed]
-        )
+        keys = [one[:2] if one.text2 is None and not one.messages else one for one in listed]
+        self.fingerprint = digest("vectors", file_digest(path), keys)
 
     def memory_needed(self) -> int:
         """Mapped layers take next to none, and compressed ones were unpacked on opening."""
         return 0
 
     def screen(self, sentences: Sequence[Sentence]) -> Screening:
-        refuse_words(sentences, self._origin)
+        refuse_words([sentence for sentence in sentences if sentence.span], self._origin)
         return Screening(self._find(sentences) == _NO_ROW, np.zeros(len(sentences), bool))
 
     def encode(
@@ -186,7 +204,8 @@ class StoredVectors(PooledEncoder):
             language = f" ({absent[0].language or 'no language'})" if self.uses_language else ""
             raise JaxprobeError(
                 f"{self._list_path} lacks {len(absent):,} of the sentences needed, such as "
-                f"{absent[0].text!r}{language}. `run --export_sentences=FILE` lists them all."
+                f"{absent[0].text!r}{language}. A text must match exactly, with any spaces around "
+                "it. `run --export_sentences=FILE` lists them all."
             )
         return np.array([self._rows[key] if key.text else _NO_ROW for key in keys], np.int64)
 

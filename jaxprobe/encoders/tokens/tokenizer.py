@@ -1,7 +1,4 @@
-"""Text to token ids, exactly as transformers does it, and words to their pieces.
-
-Ids lie end to end in flat arrays, and all that is done to them is done to whole arrays.
-"""
+"""Sentences, pairs and conversations to token ids, and words to their pieces."""
 
 import abc
 import copy
@@ -9,24 +6,28 @@ import functools
 import importlib.util
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tokenizers
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import Screening
+from jaxprobe.encoders.tokens.chat import ChatTemplate
 from jaxprobe.encoders.tokens.languages import language_token, spelling_among
+from jaxprobe.encoders.tokens.layout import FIRST, SECOND, Layout, Pieces, Template, runs, starts_of
+from jaxprobe.encoders.tokens.places import Places
 from jaxprobe.encoders.tokens.tokenizer_files import AWKWARD_TEXT, TokenizerFacts
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.hashing import digest
 
-# Encoding objects are large, so only this many exist at a time.
+# Encoding objects are large, so only this many are made at a time.
 _TEXTS_PER_CALL = 4096
-# More characters than any text has, so that a text and a place in it make one number.
-_TEXT_STRIDE = 2**32
+_SINGLE, _PAIR, _CHAT = range(3)
 
 
 class Tokenised(NamedTuple):
@@ -47,87 +48,87 @@ class Tokenised(NamedTuple):
         return np.split(self.ids, np.cumsum(self.lengths))[:-1]
 
 
-def starts_of(lengths: Int[np.ndarray, "run"]) -> Int[np.ndarray, "run"]:
-    """Where runs of these lengths begin, laid end to end."""
-    return np.cumsum(lengths) - lengths
+class _Held:
+    """The pieces of strings that have been split. A look-up costs only what it asks for."""
+
+    def __init__(self, parts: Iterable[Pieces], unknown_id: int | None) -> None:
+        self.pieces = Pieces(*map(np.concatenate, zip(Pieces.of([]), *parts, strict=True)))
+        self.starts = starts_of(self.pieces.lengths)
+        self.unknown = np.flatnonzero(self.pieces.ids == unknown_id)
+
+    def select(self, strings: Int[np.ndarray, "string"]) -> Pieces:
+        ids, lengths, places = self.pieces
+        tokens = runs(self.starts[strings], lengths[strings])
+        return Pieces(ids[tokens], lengths[strings], places[tokens])
 
 
-def runs(starts: Int[np.ndarray, "run"], lengths: Int[np.ndarray, "run"]) -> Int[np.ndarray, "n"]:
-    """`range(start, start + length)` for each, joined."""
-    return np.repeat(starts - starts_of(lengths), lengths) + np.arange(lengths.sum())
+class _Reading(NamedTuple):
+    """How some sentences are read. The fields are `Tokenised`'s, but for the tokens."""
 
-
-class _Pieces(NamedTuple):
-    """Whole texts with their special tokens, however long they are."""
-
-    ids: Int[np.ndarray, "token"]
-    lengths: Int[np.ndarray, "text"]
-    # The characters that each token stands for. No rows unless words have been asked for.
-    places: Int[np.ndarray, "token 2"]
-
-    @classmethod
-    def of(cls, ids: Sequence[list[int]], places: Iterable[list[tuple[int, int]]] = ()) -> Self:
-        flatten = itertools.chain.from_iterable
-        return cls(
-            np.fromiter(flatten(ids), np.int32),
-            np.fromiter(map(len, ids), np.int64),
-            np.fromiter(flatten(flatten(places)), np.int32).reshape(-1, 2),
-        )
-
-    @classmethod
-    def joined(cls, parts: Iterable[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def select(self, texts: Int[np.ndarray, "text"]) -> "_Pieces":
-        tokens = runs(starts_of(self.lengths)[texts], self.lengths[texts])
-        places = self.places[tokens] if len(self.places) else self.places
-        return _Pieces(self.ids[tokens], self.lengths[texts], places)
+    layout: Layout
+    languages: Sequence[str]
+    texts: Int[np.ndarray, "item"]
+    ranges: Int[np.ndarray, "2 item"]
+    has_pairs: bool
+    screening: Screening
 
 
 class Tokenizer(abc.ABC):
     """Cuts to `max_tokens`, special tokens included. Keeps what it screens until that is taken."""
 
     prompt = ""
-    # The tokens that the prompt adds to a text.
+    chats = False
+    # The tokens that the prompt and the chat template add to a text.
     prompt_tokens = 0
     # Of the texts so far, after cutting.
     longest = 0
+    _is_fast = False
 
     def __init__(self, facts: TokenizerFacts, max_tokens: int, trial_ids: list[int]) -> None:
         self.facts, self.max_tokens = facts, max_tokens
         self.uses_language = bool(facts.language_ids)
         # Each is named only where it applies, so that other tokenizers keep their fingerprints.
-        settings = {"cuts left": facts.cuts_left, "language tokens": self.uses_language}
+        settings = {
+            "cuts left": facts.cuts_left,
+            "language tokens": self.uses_language,
+            "splits as its file says": facts.was_restored,
+        }
         applied = [name for name, applies in settings.items() if applies]
         self.fingerprint = digest(facts.file_digests, trial_ids, *applied)
         self.forget()
 
     @abc.abstractmethod
-    def _split(self, texts: Sequence[str], languages: Sequence[str], with_places: bool) -> _Pieces:
+    def spell(self, ids: Sequence[int]) -> list[str]:
+        """Each piece as text."""
+
+    @abc.abstractmethod
+    def _split(self, texts: Sequence[str], languages: Sequence[str], with_places: bool) -> Pieces:
         """`languages` is empty unless the tokenizer uses them."""
 
-    def _word_pieces(
-        self, pieces: _Pieces, texts: Int[np.ndarray, "word"], spans: Int[np.ndarray, "word 2"]
-    ) -> tuple[Int[np.ndarray, "word"], Int[np.ndarray, "word"]]:
-        """Each word's first token in its text, and one past its last. Equal if it has none."""
+    def word_ids(self, sentences: Sequence[Sentence]) -> Int[np.ndarray, "token"]:
+        """For each token of some plain, uncut sentences, the tokenizer's own word, or -1."""
+        raise JaxprobeError(
+            "This model's tokenizer does not tell which pieces form a word, as pll_word_l2r needs. "
+            "Choose the scoring pll."
+        )
+
+    @property
+    def _places(self) -> Places:
         raise JaxprobeError(
             "This model gives no vectors for words: its tokenizer is written in Python, and does "
             "not tell each piece's place in the text. Those of mbert and xlmr do."
         )
 
     def with_prompt(self, prompt: str) -> Self:
-        prompted = copy.copy(self)
-        prompted.prompt, prompted.prompt_tokens = prompt, self.count(prompt.rstrip())
-        prompted.forget()
-        if prompted.prompt_tokens + self._special_tokens >= self.max_tokens:
-            raise JaxprobeError(
-                f"The prompt leaves no room for a sentence in the model's {self.max_tokens} tokens."
-            )
-        return prompted
+        return self._changed(prompt, self.chats)
+
+    def with_chat(self) -> Self:
+        """The same tokenizer, reading each sentence as a user's message."""
+        return self._changed(self.prompt, chats=True)
 
     def count(self, text: str) -> int:
-        """The text's own tokens, without special ones or the prompt."""
-        return int(self._split([text], [""], False).lengths[0]) - self._special_tokens
+        """The text's own tokens, without the prompt or any that are added."""
+        return int(self._split([text], [""], False).lengths[0])
 
     def describe(self, language: str) -> dict[str, Any]:
         """What run.json should record about how this language is tokenised."""
@@ -142,7 +143,7 @@ class Tokenizer(abc.ABC):
         return notices
 
     def screen(self, sentences: Sequence[Sentence]) -> Screening:
-        return self.tokenise(sentences)[1]
+        return self._read(sentences, self.max_tokens, keep=True).screening
 
     def take(self, sentences: Sequence[Sentence]) -> Tokenised:
         """Their ids, which it then no longer keeps."""
@@ -155,103 +156,200 @@ class Tokenizer(abc.ABC):
 
     def forget(self) -> None:
         self._numbers: dict[Any, int] = {}
-        self._held = _Pieces.of([])
+        self._held = _Held([], None)
 
     def tokenise(
         self, sentences: Sequence[Sentence], *, limit: int | None = None, keep: bool = True
     ) -> tuple[Tokenised, Screening]:
         """Texts are numbered as they first appear, whatever has been tokenised before."""
-        strings, spans = (list(map(operator.itemgetter(field), sentences)) for field in (0, 2))
-        keys = list(map(operator.itemgetter(0, 1), sentences)) if self.uses_language else strings
-        distinct = list(dict.fromkeys(keys))
-        texts = np.arange(len(keys))
-        if len(distinct) < len(keys):
-            texts = _look_up(dict(zip(distinct, itertools.count())), keys)
-        words = np.flatnonzero(np.fromiter(map(bool, spans), bool))
-        pieces = self._pieces(distinct, len(words) > 0, keep)
+        layout, languages, texts, (first, stop), has_pairs, screening = self._read(
+            sentences, limit or self.max_tokens, keep
+        )
+        types = layout.type_ids() if has_pairs and self.facts.gives_types else None
+        lengths = layout.text_lengths
+        return Tokenised(layout.tokens(), lengths, languages, texts, first, stop, types), screening
 
-        facts, starts = self.facts, starts_of(pieces.lengths)
-        surplus = np.maximum(pieces.lengths - (limit or self.max_tokens), 0)
-        shift = surplus * facts.cuts_left
-        lengths = pieces.lengths - surplus
-        # The tokens between the special ones that survive cutting, numbered as before it.
-        first, stop = (facts.leading + shift)[texts], (lengths + shift - facts.trailing)[texts]
-        truncated = surplus[texts] > 0
-        if len(words):
-            begin, end = self._word_pieces(pieces, texts[words], _spans(sentences, words))
-            truncated[words] = (end > begin) & ((begin < first[words]) | (end > stop[words]))
-            first[words], stop[words] = begin, np.where(truncated[words], begin, end)
+    def keys(self, sentences: Sequence[Sentence], language_key: Callable[[str], str]) -> bytes:
+        """As `Encoder.keys`. A key names any step of the reading that the fingerprint does not."""
+        steps = [""] * len(sentences)
+        special = {piece for ids, _ in self.facts.templates for piece in ids if piece >= 0}
+        marks = self.spell(sorted(special | {*self.facts.language_ids.values()}))
+        pattern = re.compile("|".join(re.escape(mark.strip()) for mark in marks) or "(?!)", re.I)
+        marked = [at for at, one in enumerate(sentences) if pattern.search(self.prompt + one.text)]
+        reading = self._read([sentences[at] for at in marked], self.max_tokens, keep=True)
+        for at in itertools.compress(marked, reading.layout.doubles[reading.texts, 0].tolist()):
+            steps[at] = "|own special tokens"
+        if (words := np.flatnonzero(_has(sentences, "span")).tolist()) and not self.chats:
+            for at in itertools.compress(words, self._moved([sentences[at] for at in words])):
+                steps[at] += "|mended offsets"
+        template = "|" + digest(self.facts.chat)
+        for at in np.flatnonzero(_has(sentences, "messages")):
+            steps[at] = template
+        pairs = zip(sentences, steps, strict=True)
+        return b"".join([one.key(language_key(one.language) + step) for one, step in pairs])
 
-        unknown = np.flatnonzero(pieces.ids == facts.unknown_id)
-        before, after = (np.searchsorted(unknown, starts[texts] + edge) for edge in (first, stop))
-        counts = stop - first - self.prompt_tokens
-        if self.prompt:  # its last token may have merged with a short text, or stand for its space
-            for item in np.setdiff1d(np.flatnonzero(counts <= 1), words):
-                counts[item] = self.count(strings[item])
-        counts[words] = (stop - first)[words]
-        is_blank = ~np.fromiter(map(bool, map(str.strip, strings)), bool)
-        screening = Screening((counts <= 0) | is_blank, truncated, counts, after - before)
+    def _moved(self, words: Sequence[Sentence]) -> Bool[np.ndarray, "word"]:
+        """Which words have other pieces than the tokenizer's own offsets would give them."""
+        return np.zeros(len(words), bool)
 
-        cut_from = np.where(facts.cuts_left, facts.leading, lengths - facts.trailing)
-        ids = np.delete(pieces.ids, runs(starts + cut_from, surplus))
-        ranges = np.stack([np.zeros_like(texts), lengths[texts]])
-        ranges[:, words] = first[words] - shift[texts[words]], stop[words] - shift[texts[words]]
-        languages = [key[1] for key in distinct] if self.uses_language else []
-        self.longest = max(self.longest, int(lengths.max(initial=0)))
-        return Tokenised(ids, lengths, languages, texts, *ranges), screening
+    def _changed(self, prompt: str, chats: bool) -> Self:
+        changed = copy.copy(self)
+        changed.prompt, changed.chats = prompt, chats
+        changed.forget()
+        added = (
+            ChatTemplate(self.facts.chat, prompt).text(Sentence("")) if chats else prompt.rstrip()
+        )
+        changed.prompt_tokens = self.count(added)
+        if changed.prompt_tokens + self.facts.leading + self.facts.trailing >= self.max_tokens:
+            raise JaxprobeError(
+                f"The {'chat template' if chats else 'prompt'} leaves no room for a sentence in "
+                f"the model's {self.max_tokens} tokens."
+            )
+        return changed
 
-    @property
-    def _special_tokens(self) -> int:
-        return self.facts.leading + self.facts.trailing
+    def _strings(
+        self,
+        distinct: Sequence[Sentence],
+        words: Sequence[Sentence],
+        owners: Int[np.ndarray, "word"],
+    ) -> tuple[list[str], Int[np.ndarray, "word 2"]]:
+        """Each first sentence with its prompt and chat template, and each word's span in that."""
+        strings, spans = [self.prompt + one.text for one in distinct], _spans(words)
+        is_chat, placed = _has(distinct, "messages") | self.chats, spans + len(self.prompt)
+        if is_chat.any():
+            chat = ChatTemplate(self.facts.chat, self.prompt)
+            for text in np.flatnonzero(is_chat):
+                strings[text] = chat.text(distinct[text])
+            for word in np.flatnonzero(is_chat[owners]):
+                placed[word] = chat.span(words[word], strings[owners[word]], spans[word])
+        return strings, placed
 
-    def _pieces(self, keys: list[Any], with_places: bool, keep: bool) -> _Pieces:
-        """Of distinct texts, splitting only those that are not held."""
-        if with_places and not len(self._held.places):
+    def _read(self, sentences: Sequence[Sentence], limit: int, keep: bool) -> _Reading:
+        distinct, texts = self._distinct(sentences)
+        words = np.flatnonzero(_has(sentences, "span"))
+        owners = texts[words]
+        strings, spans = self._strings(distinct, [sentences[at] for at in words.tolist()], owners)
+        is_pair = np.fromiter((one.text2 is not None for one in distinct), bool, len(distinct))
+        pairs = list(itertools.compress(distinct, is_pair.tolist()))
+        languages = [one.language for one in distinct + pairs] if self.uses_language else []
+        seconds = [one.text2 or "" for one in pairs]
+        places = self._places if len(words) else None
+        held, numbers = self._hold(strings + seconds, languages, places is not None, keep)
+        numbers, second_numbers = np.split(numbers, [len(distinct)])
+        languages = languages[: len(distinct)]
+        starts, lengths = np.zeros((2, len(distinct), 2), np.int64)
+        for table, source in ((starts, held.starts), (lengths, held.pieces.lengths)):
+            table[:, 0], table[is_pair, 1] = source[numbers], source[second_numbers]
+        kinds = np.select(
+            [_has(distinct, "messages") | self.chats, is_pair], [_CHAT, _PAIR], _SINGLE
+        )
+        layout = Layout(held.pieces.ids, starts, lengths, *self._templates(kinds, languages))
+        lost = layout.cut(limit, self.facts.cuts_left, favours_first=not self._is_fast)[texts]
+        self.longest = max(self.longest, int(layout.text_lengths.max(initial=0)))
+
+        # Each item's own tokens among those held, in its first sentence and in its second.
+        first, stop = layout.starts[texts], (layout.starts + layout.lengths)[texts]
+        counts = stop - first + layout.doubles[texts]
+        counts[:, 0] -= self.prompt_tokens
+        if self.prompt_tokens:  # its last token may have merged with a short text, or be its space
+            for item in np.setdiff1d(np.flatnonzero(counts[:, 0] <= 1), words):
+                counts[item, 0] = self.count(sentences[item].text)
+        empty = (counts[:, 0] <= 0) | (is_pair[texts] & (counts[:, 1] <= 0))
+        truncated, shared = lost.any(1), np.zeros(len(texts), bool)
+        ranges = np.stack([np.zeros_like(texts), layout.text_lengths[texts]])
+        if places:
+            begin, end, shared[words] = places.of_words(
+                held.select(numbers), strings, owners, spans
+            )
+            begin, end = (held.starts[numbers[owners]] + edge for edge in (begin, end))
+            is_outside = begin < first[words, 0] if self.facts.cuts_left else end > stop[words, 0]
+            truncated[words] = (end > begin) & is_outside & (lost[words, 0] > 0)
+            end = np.where(truncated[words], begin, end)
+            ranges[:, words] = (
+                np.stack([begin, end]) - first[words, 0] + layout.special_lengths[owners, 0]
+            )
+            first[words, 0], stop[words, 0], stop[words, 1] = begin, end, first[words, 1]
+            counts[words, 0], counts[words, 1], empty[words] = end - begin, 0, end == begin
+        unknown = np.searchsorted(held.unknown, stop) - np.searchsorted(held.unknown, first)
+        screening = Screening(empty, truncated, counts.sum(1), unknown.sum(1), shared & ~empty)
+        return _Reading(layout, languages, texts, ranges, bool(pairs), screening)
+
+    def _distinct(
+        self, sentences: Sequence[Sentence]
+    ) -> tuple[list[Sentence], Int[np.ndarray, "item"]]:
+        """A sentence for each text that the model must read, and each item's text."""
+        fields = ["text", "language"] if self.uses_language else ["text"]
+        if {*map(operator.attrgetter("text2", "messages"), sentences)} - {(None, ())}:
+            fields += ["text2", "messages"]
+        keys = list(map(operator.attrgetter(*fields), sentences))
+        distinct = dict(zip(keys, sentences, strict=True))
+        if len(distinct) == len(keys):
+            return list(sentences), np.arange(len(keys))
+        return list(distinct.values()), _look_up(dict(zip(distinct, itertools.count())), keys)
+
+    def _hold(
+        self, strings: list[str], languages: list[str], with_places: bool, keep: bool
+    ) -> tuple[_Held, Int[np.ndarray, "string"]]:
+        """Splits only those that are not held."""
+        if with_places and not len(self._held.pieces.places):
             self.forget()
-        if new := list(itertools.filterfalse(self._numbers.__contains__, keys)):
-            with_places |= len(self._held.places) > 0
+        with_places |= len(self._held.pieces.places) > 0
+        keys: list[Any] = list(zip(strings, languages, strict=True)) if languages else strings
+
+        def split(some: list[Any]) -> Pieces:
+            texts, own_languages = zip(*some, strict=True) if languages else (some, ())
+            return self._split(texts, own_languages, with_places)
+
+        if new := list(dict.fromkeys(itertools.filterfalse(self._numbers.__contains__, keys))):
             calls = (new[at : at + _TEXTS_PER_CALL] for at in range(0, len(new), _TEXTS_PER_CALL))
-            parts = [self._split_keys(some, with_places) for some in calls]
-            self._held = _Pieces.joined([self._held, *parts])
-            self._numbers.update(zip(new, itertools.count(len(self._numbers))))
+            # The library frees the GIL, so one call's ids are gathered while the next call runs.
+            with ThreadPoolExecutor(2 if self._is_fast else 1) as threads:
+                parts = [self._held.pieces, *threads.map(split, calls)]
+            self._numbers.update(zip(new, itertools.count(len(self._held.starts))))
+            self._held = _Held(parts, self.facts.unknown_id)
         held, numbers = self._held, _look_up(self._numbers, keys)
         if not keep:
-            is_left = np.ones(len(self._numbers), bool)
-            is_left[numbers] = False
-            left = itertools.compress(self._numbers, is_left.tolist())
-            self._numbers = dict(zip(left, itertools.count()))
-            self._held = held.select(np.flatnonzero(is_left))
-        return held.select(numbers)
+            for key in keys:
+                self._numbers.pop(key, None)
+            if not self._numbers:
+                self.forget()
+        return held, numbers
 
-    def _split_keys(self, keys: list[Any], with_places: bool) -> _Pieces:
-        texts, languages = zip(*keys, strict=True) if self.uses_language else (keys, ())
-        prompted = [self.prompt + text for text in texts] if self.prompt else texts
-        pieces = self._split(prompted, languages, with_places)
-        if known := self.facts.language_ids:
-            # The tokenizer has marked every text with its one `src_lang`, at the start or the end.
-            at_start = pieces.ids[0] == known[self._language_token("")] and self.facts.leading
-            marks = starts_of(pieces.lengths) + (0 if at_start else pieces.lengths - 1)
-            ids = {language: known[self._language_token(language)] for language in set(languages)}
-            pieces.ids[marks] = _look_up(ids, languages)
-        return pieces
+    def _templates(
+        self, kinds: Int[np.ndarray, "text"], languages: Sequence[str]
+    ) -> tuple[list[Template], Int[np.ndarray, "text"]]:
+        """A template for each kind of text in each language, and each text's."""
+        templates = [*map(Template._make, self.facts.templates), Template([FIRST, SECOND], [0, 0])]
+        if not (known := self.facts.language_ids):
+            return templates, kinds
+        # The tokenizer's own templates mark every text with its one `src_lang`.
+        default, present = known[self._language_token("")], list(dict.fromkeys(languages))
+        marked = [
+            Template([known[token] if piece == default else piece for piece in ids], types)
+            for token in map(self._language_token, present)
+            for ids, types in templates
+        ]
+        rows = _look_up(dict(zip(present, itertools.count())), languages)
+        return marked, rows * len(templates) + kinds
 
     def _language_token(self, language: str) -> str:
         found = language_token(language, tuple(self.facts.language_ids))
         return found or str(self.facts.default_language)
 
 
+def _has(sentences: Sequence[Sentence], field: str) -> Bool[np.ndarray, "sentence"]:
+    return np.fromiter(map(bool, map(operator.attrgetter(field), sentences)), bool, len(sentences))
+
+
 def _look_up(numbers: dict[Any, int], keys: Sequence[Any]) -> Int[np.ndarray, "key"]:
     return np.fromiter(map(numbers.__getitem__, keys), np.int64, len(keys))
 
 
-def _spans(
-    sentences: Sequence[Sentence], words: Int[np.ndarray, "word"]
-) -> Int[np.ndarray, "word 2"]:
-    chosen = [sentences[word] for word in words.tolist()]
-    spans = np.array([word.span for word in chosen], np.int64)
-    sizes = np.array([len(word.text) for word in chosen])
+def _spans(words: Sequence[Sentence]) -> Int[np.ndarray, "word 2"]:
+    spans = np.array([word.span for word in words], np.int64).reshape(-1, 2)
+    sizes = np.array([len(word.text) for word in words])
     if (is_bad := (spans[:, 0] < 0) | (spans[:, 0] >= spans[:, 1]) | (spans[:, 1] > sizes)).any():
-        text, _, span, *_ = chosen[is_bad.argmax()]
+        text, _, span, *_ = words[is_bad.argmax()]
         raise JaxprobeError(f"The span {span} is not a stretch of the characters of {text!r}.")
     return spans
 
@@ -259,39 +357,60 @@ def _spans(
 class FastTokenizer(Tokenizer):
     """One that the tokenizers library runs."""
 
+    _is_fast = True
+
     def __init__(self, splitter: Any, facts: TokenizerFacts, max_tokens: int) -> None:
         self._splitter = splitter
-        splitter.encode_special_tokens = facts.splits_special_tokens
-        splitter.enable_truncation(max_tokens)
-        super().__init__(facts, max_tokens, splitter.encode(AWKWARD_TEXT).ids)
-        splitter.no_truncation()
+        # The strings whose offsets were wrong.
+        self._mended: set[str] = set()
+        trial = splitter.encode(AWKWARD_TEXT).ids
+        del trial[max_tokens - facts.trailing : len(trial) - facts.trailing]
+        super().__init__(facts, max_tokens, trial)
 
-    def _split(self, texts: Sequence[str], languages: Sequence[str], with_places: bool) -> _Pieces:
+    def spell(self, ids: Sequence[int]) -> list[str]:
+        return self._splitter.decode_batch([[int(piece)] for piece in ids], False)
+
+    def word_ids(self, sentences: Sequence[Sentence]) -> Int[np.ndarray, "token"]:
+        reading = self._read(sentences, self.max_tokens, keep=True)
+        texts = [self.prompt + sentence.text for sentence in sentences]
+        words: list[int] = []
+        for encoding, text in zip(
+            self._splitter.encode_batch(texts, add_special_tokens=False), reading.texts, strict=True
+        ):
+            skipped, length = reading.layout.skipped[text, 0], reading.layout.lengths[text, 0]
+            own = encoding.word_ids[skipped : skipped + length]
+            words += [-1] * self.facts.leading + own + [-1] * self.facts.trailing
+        return np.array(words, np.int64)
+
+    @functools.cached_property
+    def _places(self) -> Places:  # type: ignore[override]
+        return Places(self._splitter, self.facts.unknown_id)
+
+    def _moved(self, words: Sequence[Sentence]) -> Bool[np.ndarray, "word"]:
+        self.screen(self._distinct(words)[0])  # which checks any offsets that are not held
+        moved = np.array([self.prompt + word.text in self._mended for word in words])
+        suspects = list(itertools.compress(words, moved))
+        distinct, owners = self._distinct(suspects)
+        strings, spans = self._strings(distinct, suspects, owners)
+        encodings = self._splitter.encode_batch(strings, add_special_tokens=False)
+        claimed = Pieces.of([one.ids for one in encodings], (one.offsets for one in encodings))
+        before, after = (
+            self._places.of_words(pieces, strings, owners, spans)[:2]
+            for pieces in (claimed, self._split(strings, [], with_places=True))
+        )
+        moved[moved] = np.not_equal(before, after).any(0)
+        return moved
+
+    def _split(self, texts: Sequence[str], languages: Sequence[str], with_places: bool) -> Pieces:
         split = self._splitter.encode_batch if with_places else self._splitter.encode_batch_fast
-        encodings = split(texts)
-        places = (encoding.offsets for encoding in encodings) if with_places else ()
-        return _Pieces.of([encoding.ids for encoding in encodings], places)
-
-    def _word_pieces(
-        self, pieces: _Pieces, texts: Int[np.ndarray, "word"], spans: Int[np.ndarray, "word 2"]
-    ) -> tuple[Int[np.ndarray, "word"], Int[np.ndarray, "word"]]:
-        """A word's pieces are those that hold any of its characters."""
-        present = np.unique(pieces.ids)
-        spellings = self._splitter.decode_batch(present[:, None].tolist(), False)
-        # A bare word marker holds none, though some tokenizers place it on the next character.
-        blank = present[[not spelling.replace("▁", "").strip() for spelling in spellings]]
-        has_text = (pieces.places[:, 1] > pieces.places[:, 0]) & ~np.isin(pieces.ids, blank)
-        tokens = np.flatnonzero(has_text)
-        owners = np.repeat(np.arange(len(pieces.lengths)), pieces.lengths)[tokens]
-        places = np.maximum.accumulate(pieces.places[tokens] + _TEXT_STRIDE * owners[:, None])
-        wanted = spans + len(self.prompt) + _TEXT_STRIDE * texts[:, None]
-        low = np.searchsorted(places[:, 1], wanted[:, 0], "right")
-        high = np.searchsorted(places[:, 0], wanted[:, 1], "left")
-        found, starts = high > low, starts_of(pieces.lengths)[texts]
-        first, stop = np.zeros((2, len(texts)), np.int64)
-        first[found] = tokens[low[found]] - starts[found]
-        stop[found] = tokens[high[found] - 1] + 1 - starts[found]
-        return first, stop
+        encodings = split(texts, add_special_tokens=False)
+        ids, places = [encoding.ids for encoding in encodings], []
+        for text, own, encoding in zip(texts, ids, encodings, strict=True) if with_places else ():
+            claimed = encoding.offsets
+            places.append(self._places.checked(text, own, claimed))
+            if places[-1] is not claimed:
+                self._mended.add(text)
+        return Pieces.of(ids, places)
 
 
 class PythonTokenizer(Tokenizer):
@@ -301,10 +420,14 @@ class PythonTokenizer(Tokenizer):
         self._splitter = splitter
         super().__init__(facts, max_tokens, splitter.encode(AWKWARD_TEXT))
 
-    def _split(self, texts: Sequence[str], languages: Sequence[str], with_places: bool) -> _Pieces:
+    def spell(self, ids: Sequence[int]) -> list[str]:
+        return [self._splitter.decode([int(piece)]) for piece in ids]
+
+    def _split(self, texts: Sequence[str], languages: Sequence[str], with_places: bool) -> Pieces:
         pairs = itertools.zip_longest(texts, languages, fillvalue="")
-        ids = (self._splitter.convert_tokens_to_ids(self._spellings(*pair)) for pair in pairs)
-        return _Pieces.of(list(map(self._splitter.build_inputs_with_special_tokens, ids)))
+        return Pieces.of(
+            [self._splitter.convert_tokens_to_ids(self._spellings(*pair)) for pair in pairs]
+        )
 
     def _spellings(self, text: str, language: str) -> list[str]:
         return self._splitter.tokenize(text)

@@ -1,7 +1,10 @@
 """Reading a tokenizer's files as transformers does, and questioning what comes of it."""
 
 import contextlib
+import functools
 import importlib.metadata
+import itertools
+import json
 import os
 import re
 from pathlib import Path
@@ -11,6 +14,7 @@ import tokenizers
 
 from jaxprobe.encoders.checkpoints.memo import Memo
 from jaxprobe.encoders.checkpoints.weight_files import read_json
+from jaxprobe.encoders.tokens.layout import FIRST, SECOND, Template
 from jaxprobe.errors import JaxprobeError, first_line
 from jaxprobe.system.hashing import file_digest
 
@@ -38,9 +42,15 @@ class TokenizerFacts(NamedTuple):
     size: int
     size_without_added: int
     unknown_id: int | None
-    # How many special tokens go before and after a text.
-    leading: int
-    trailing: int
+    mask_id: int | None
+    start_id: int | None
+    # The `Template` of a sentence and that of a pair, and whether the model is given their types.
+    templates: list[Any]
+    gives_types: bool
+    # The chat template, and the special tokens that it may name.
+    chat: dict[str, Any] | None
+    # Whether transformers, left to itself, would split text otherwise than tokenizer.json says.
+    was_restored: bool
     cuts_left: bool
     splits_special_tokens: bool
     stated_limit: int
@@ -50,6 +60,15 @@ class TokenizerFacts(NamedTuple):
     file_digests: dict[str, str]
     notices: list[str]
 
+    @property
+    def leading(self) -> int:
+        """How many special tokens go before a sentence."""
+        return Template(*self.templates[0]).run_lengths()[0]
+
+    @property
+    def trailing(self) -> int:
+        return Template(*self.templates[0]).run_lengths()[2]
+
 
 def read_tokenizer(folder: Path, cache_dir: Path | None) -> tuple[Any, TokenizerFacts]:
     """As `examine(load_tokenizer(folder))`, but mostly without the seconds that importing takes."""
@@ -57,19 +76,30 @@ def read_tokenizer(folder: Path, cache_dir: Path | None) -> tuple[Any, Tokenizer
     files = [Path(__file__), *sorted(path for path in folder.iterdir() if path.is_file())]
     memo = Memo(cache_dir, versions, files)
     if stored := memo.read():
-        return tokenizers.Tokenizer.from_str(stored["splitter"]), TokenizerFacts(**stored["facts"])
+        return _parsed(
+            stored["splitter"], stored["facts"]["splits_special_tokens"]
+        ), TokenizerFacts(**stored["facts"])
     splitter, facts = examine(load_tokenizer(folder), folder)
     if isinstance(splitter, tokenizers.Tokenizer) and memo.can_be_kept:
         with contextlib.suppress(Exception):  # a part that is written in Python cannot be saved
             text = splitter.to_str()
             # A score that came back with another last digit could break a tie the other way.
-            if tokenizers.Tokenizer.from_str(text).to_str() == text:
+            if (parsed := _parsed(text, facts.splits_special_tokens)).to_str() == text:
                 memo.write({"splitter": text, "facts": facts._asdict()})
+                return parsed, facts
     return splitter, facts
 
 
+@functools.lru_cache(maxsize=2)
+def _parsed(text: str, splits_special_tokens: bool) -> Any:
+    """Encoders share it, so none may change its settings."""
+    splitter = tokenizers.Tokenizer.from_str(text)
+    splitter.encode_special_tokens = splits_special_tokens
+    return splitter
+
+
 def load_tokenizer(folder: Path) -> Any:
-    """transformers' own object. Not tokenizer.json alone: tokenizer_config.json overrides it."""
+    """transformers' own object, which splits text as tokenizer.json says."""
     tokenizer = _from_pretrained(folder)
     # Without vocabulary files, transformers quietly builds a tokenizer that knows no words.
     needs_files = bool(tokenizer.vocab_files_names)
@@ -79,8 +109,30 @@ def load_tokenizer(folder: Path) -> Any:
             "model's with +tokenizer=MODEL."
         )
     if _lowers_a_cased_vocabulary(tokenizer) and not _asks_for_lower_case(folder):
-        return _from_pretrained(folder, do_lower_case=False)  # only BERT's default asked for it
+        tokenizer = _from_pretrained(folder, do_lower_case=False)  # only BERT's default asked
+    if tokenizer.is_fast and (stated := _settings(folder, "tokenizer.json")):
+        tokenizer.was_restored = _restore(tokenizer.backend_tokenizer, stated)
     return tokenizer
+
+
+def _restore(splitter: Any, stated: dict[str, Any]) -> bool:
+    """transformers' classes put in stages of their own. Returns whether any had to be undone."""
+    stages = ("normalizer", "pre_tokenizer", "decoder")
+    outline = {"model": {"type": "BPE", "vocab": {}, "merges": []}}
+    own = tokenizers.Tokenizer.from_str(json.dumps(outline | {s: stated.get(s) for s in stages}))
+    both = (splitter.normalizer, own.normalizer)
+    if all(isinstance(stage, tokenizers.normalizers.BertNormalizer) for stage in both):
+        own.normalizer = (
+            splitter.normalizer
+        )  # tokenizer_config.json has the say on case and accents
+
+    def state(stage: Any) -> bytes | None:
+        return None if stage is None else re.sub(rb'"trim_offsets":\w+', b"", stage.__getstate__())
+
+    differs = any(state(getattr(own, s)) != state(getattr(splitter, s)) for s in stages[:2])
+    for stage in stages if differs else ():
+        setattr(splitter, stage, getattr(own, stage))
+    return differs
 
 
 def examine(tokenizer: Any, folder: Path) -> tuple[Any, TokenizerFacts]:
@@ -93,27 +145,32 @@ def examine(tokenizer: Any, folder: Path) -> tuple[Any, TokenizerFacts]:
         splitter = tokenizer.backend_tokenizer
         public_ids = tokenizer(AWKWARD_TEXT, verbose=False).input_ids
         splitter.no_padding()
+        splitter.encode_special_tokens = bool(tokenizer.split_special_tokens)
         splitter.no_truncation()
-        trial = splitter.encode(AWKWARD_TEXT)
-        if trial.ids != public_ids:
+        if splitter.encode(AWKWARD_TEXT).ids != public_ids:
             raise JaxprobeError(
                 f"{folder}: {type(tokenizer).__name__} edits the text or its pieces in Python, "
                 "which jaxprobe does not follow. +tokenizer=MODEL takes another model's."
             )
-        is_special = [sequence is None for sequence in trial.sequence_ids]
     else:
         splitter = tokenizer
-        is_special = [piece != -1 for piece in tokenizer.build_inputs_with_special_tokens([-1])]
     notices = []
     if _lowers_a_cased_vocabulary(tokenizer):
         notices.append("lowers the case of its text (do_lower_case), yet its vocabulary is cased.")
     language_ids, default_language = _language_tokens(tokenizer)
+    template, start_id = tokenizer.chat_template, tokenizer.bos_token_id
+    if isinstance(template, dict):
+        template = template.get("default")
     return splitter, TokenizerFacts(
         size=len(tokenizer),
         size_without_added=tokenizer.vocab_size,
         unknown_id=tokenizer.unk_token_id,
-        leading=is_special.index(False),
-        trailing=is_special[::-1].index(False),
+        mask_id=tokenizer.mask_token_id,
+        start_id=tokenizer.eos_token_id if start_id is None else start_id,
+        templates=[_template(tokenizer, is_pair) for is_pair in (False, True)],
+        gives_types="token_type_ids" in tokenizer.model_input_names,
+        chat={"chat_template": template} | tokenizer.special_tokens_map if template else None,
+        was_restored=getattr(tokenizer, "was_restored", False),
         cuts_left=tokenizer.truncation_side == "left",
         splits_special_tokens=bool(tokenizer.split_special_tokens),
         stated_limit=int(tokenizer.model_max_length),
@@ -122,6 +179,25 @@ def examine(tokenizer: Any, folder: Path) -> tuple[Any, TokenizerFacts]:
         file_digests={n: file_digest(folder / n) for n in names if (folder / n).exists()},
         notices=notices,
     )
+
+
+def _template(tokenizer: Any, is_pair: bool) -> Template:
+    if tokenizer.is_fast:
+        splitter = tokenizer.backend_tokenizer
+        trial = splitter.encode(AWKWARD_TEXT, AWKWARD_TEXT if is_pair else None)
+        size = len(splitter.encode(AWKWARD_TEXT, add_special_tokens=False))
+        # Of each sentence's pieces, only the first stays, as a mark.
+        marks = iter([FIRST, *[None] * (size - 1), SECOND, *[None] * (size - 1)])
+        pairs = zip(trial.ids, trial.special_tokens_mask, strict=True)
+        entries = [piece if is_special else next(marks) for piece, is_special in pairs]
+        ids = [piece for piece in entries if piece is not None]
+        types = list(itertools.compress(trial.type_ids, [piece is not None for piece in entries]))
+    else:
+        sentences = ([FIRST], [SECOND] if is_pair else None)
+        ids = tokenizer.build_inputs_with_special_tokens(*sentences)
+        types = tokenizer.create_token_type_ids_from_sequences(*sentences)
+        types = [*types, *[0] * len(ids)][: len(ids)]  # some that give none miscount them
+    return Template(ids, types) if SECOND in ids else Template([*ids, SECOND], [*types, 0])
 
 
 def _from_pretrained(folder: Path, **settings: Any) -> Any:
