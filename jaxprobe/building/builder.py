@@ -20,7 +20,7 @@ from jaxprobe.building.word_order import bigram_shift, coordination_inversion
 from jaxprobe.data.io.text import plain_name
 from jaxprobe.data.languages import base_language
 from jaxprobe.data.task_files.examples import ENOUGH_TEST_SENTENCES, TASK_FILES
-from jaxprobe.data.task_files.finding import RECORD_NAME, TASKS_FORMAT_VERSION
+from jaxprobe.data.task_files.names import RECORD_NAME, TASKS_FORMAT_VERSION
 from jaxprobe.data.treebanks.conllu import Tree
 from jaxprobe.errors import JaxprobeError, newer_format
 from jaxprobe.system.files import atomic_write

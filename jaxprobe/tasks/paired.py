@@ -242,7 +242,7 @@ def _known_features(config: Config) -> tuple[dict[str, PairedFeature], list[str]
             raise JaxprobeError("matches needs --labels: the built-in labels have no entries.")
         return paper_features(), []
     downloads = chosen_cache_folder(config.cache_dir) / "downloads"
-    labels = load_labels(config.labels or "wals", downloads)
+    labels = load_labels(config.labels or "wals", downloads, config.missing_labels)
     matched, unmatched = match(languages, labels, config.matches, config.glottolog, downloads)
     notices = [*labels.notices]
     if unmatched:
@@ -336,7 +336,10 @@ HEADLINE = Headline(
 SOURCE = Source(
     PairedTask,
     load,
-    keys=("corpus", "labels", "matches", "glottolog", "pairs", "validation_fraction", "geometry"),
+    keys=(
+        *("corpus", "labels", "missing_labels", "matches", "glottolog"),
+        *("pairs", "validation_fraction", "geometry"),
+    ),
     example_config="choenni2022",
     changes=_changes,
     fingerprints=_fingerprints,

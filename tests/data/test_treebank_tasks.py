@@ -81,3 +81,10 @@ def test_with_all_three_splits_only_drawn_sentences_give_their_words(folder, tas
     assert [sentence.text for sentence in data.splits["train"]] == [TEXT, "Im Wald."]
     assert data.with_all_words(data.splits["train"]) == whole.splits["train"]
     assert sum(map(len, data.parts)) + data.unlisted == 4 * len(whole.splits["test"])
+
+
+@pytest.mark.parametrize(("name", "language"), [("sc", "und"), ("de", "de"), ("German", "de")])
+def test_a_folder_whose_name_is_a_code_by_chance_gives_no_language(tmp_path, name, language):
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "train.conllu").write_text(GERMAN)
+    assert find_treebank_tasks(tmp_path / name, ["UPOS"])[0].language == language

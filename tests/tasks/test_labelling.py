@@ -101,7 +101,7 @@ def test_a_users_table_in_any_shape(tmp_path, text):
         workbook.save(path := tmp_path / "labels.xlsx")
     else:
         (path := tmp_path / "labels.csv").write_bytes(text.encode())
-    labels = load_labels(str(path), tmp_path)
+    labels = load_labels(str(path), tmp_path, ["NA"] if text and text.endswith("NA") else None)
     matched, _ = match(["fi", "nl"], labels, (), None, tmp_path)
     expected = {"order": {"fi": "VO", "nl": "OV"}, "cases": {"fi": "15"}}
     assert values_by_language(labels, matched) == expected
@@ -122,6 +122,21 @@ def test_a_bad_table_is_refused(tmp_path, text, message):
     (path := tmp_path / "labels.csv").write_text(text)
     with pytest.raises(JaxprobeError, match=message):
         load_labels(str(path), tmp_path)
+
+
+def test_a_value_that_could_be_a_gap_is_asked_about_and_letters_keep_their_case(tmp_path):
+    (path := tmp_path / "labels.csv").write_text(
+        "language,source language,letter\nfi,nan,i\nnl,yue,I\nde,?,I\nfr,#N/A,I"
+    )
+    with pytest.raises(JaxprobeError, match=r"source language: 'nan' could be .*missing_labels"):
+        load_labels(str(path), tmp_path)
+    assert load_labels(str(path), tmp_path, ["#N/A"]).values == {
+        "source language": {"fi": "nan", "nl": "yue"},
+        "letter": {"fi": "i", "nl": "I", "de": "I", "fr": "I"},
+    }
+    assert load_labels(str(path), tmp_path, ["#N/A", "nan"]).values["source language"] == {
+        "nl": "yue"
+    }
 
 
 def test_values_that_look_alike_are_pointed_out(tmp_path):

@@ -13,9 +13,10 @@ import numpy as np
 
 from jaxprobe.data.corpora import tatoeba
 from jaxprobe.data.corpora.corpus import Corpus, CorpusBuilder, hashes
-from jaxprobe.data.io.table import Table, is_workbook, read_table
+from jaxprobe.data.io.table import Table, read_table
 from jaxprobe.data.io.text import Block, fault_at, opening_line, plain_name, read_blocks
 from jaxprobe.data.io.values import gaps_among
+from jaxprobe.data.io.workbook import is_workbook
 from jaxprobe.data.languages import distinct_codes, in_script, variety_code
 from jaxprobe.data.sameness import same_group
 from jaxprobe.data.tfds.reading import is_prepared
@@ -234,7 +235,7 @@ def _add_table(
                 f"{table.path}: left out {len(lacking):,} rows with no {shared[0]}, such as line "
                 f"{table.rows[lacking[0]][0]}."
             )
-        codes, texts = (list(itertools.compress(column, ids)) for column in (codes, texts))
+        codes, texts = list(itertools.compress(codes, ids)), list(itertools.compress(texts, ids))
         ids = list(filter(None, ids))
     else:
         corpus.list_lengths[series] |= {code: counts[name] for code, name in name_of.items()}

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from jaxprobe.data.io.download import download_table
@@ -19,6 +19,8 @@ from jaxprobe.data.io.values import (
     whole_number,
 )
 from jaxprobe.data.languages import is_glottocode, language_code, language_or_glottocode
+from jaxprobe.data.task_files.examples import Example, TaskData
+from jaxprobe.data.task_files.labels import tidy_labels
 from jaxprobe.errors import JaxprobeError
 
 # The columns that describe a language, in CLDF and in a user's table alike.
@@ -137,7 +139,8 @@ _LONG_FORM = {"feature": ("feature", "parameter", "parameter_id"), "value": ("va
 _REMARKS = re.compile(r"(remark|note|comment|source|reference|citation|unnamed:\d+)s?|id|index")
 
 
-def read_label_table(path: Path) -> Labels:
+def read_label_table(path: Path, missing: Collection[str] | None = None) -> Labels:
+    """`missing` names the values that mark a gap, beside an empty cell and `?`."""
     names = [name for column in _CODE_COLUMNS for name in VARIETY_COLUMNS[column]]
     table = read_table(path, {"language": (*_LANGUAGE["language"], *names)})
     described = table.places({**_LANGUAGE, **VARIETY_COLUMNS})
@@ -155,36 +158,35 @@ def read_label_table(path: Path) -> Labels:
     groups = respellings(name for _, entry, _ in entries for name in (*entry.lineage, entry.genus))
     notices += respelling_notice(f"{path.name}, families", groups)
     varieties: dict[str, Variety] = {}
-    by_feature = collections.defaultdict(list)
+    by_feature = collections.defaultdict[str, TaskData](TaskData)
     for number, variety, given in entries:
         *lineage, genus = (groups.get(name, name) for name in (*variety.lineage, variety.genus))
         variety = dataclasses.replace(variety, lineage=tuple(lineage), genus=genus)
         if varieties.setdefault(variety.id, variety) != variety:
             raise fault_at(path, number, f"an earlier row describes {variety.id} differently.")
         for feature, value in given.items():
-            by_feature[feature].append((number, variety.id, whole_number(value)))
-    values = {name: _feature_values(path, name, rows, notices) for name, rows in by_feature.items()}
+            known = by_feature[feature].unsplit
+            if value not in MISSING:
+                known.append(Example(str(number), whole_number(value), group=variety.id))
+    values = {}
+    for feature, data in by_feature.items():
+        values[feature] = _feature_values(path, feature, data, missing)
+        notices += data.notices
     if not any(values.values()):
         raise JaxprobeError(f"{path} has no feature with a value.")
     return Labels(varieties, values, notices=notices)
 
 
 def _feature_values(
-    path: Path, feature: str, cells: list[tuple[int, str, str]], notices: list[str]
+    path: Path, feature: str, data: TaskData, missing: Collection[str] | None
 ) -> dict[str, str]:
-    """By language, from cells of line number, language and value."""
-    where = f"{path.name}: {feature}"
-    if gaps := gaps_among({value for *_, value in cells}):
-        count = sum(value in gaps for *_, value in cells)
-        notices.append(f"{where} has {count:,} cells such as {min(gaps)}, read as missing values.")
-    respelled = respellings(value for *_, value in cells if value not in gaps)
-    notices += respelling_notice(where, respelled)
+    """By language. They are settled as a task's labels are, with a line number for a text."""
+    tidy_labels([data], where := f"{path.name}, {feature}", "classes", missing)
     values: dict[str, str] = {}
-    for number, language, value in cells:
-        if value not in gaps:
-            add_value(values, path, number, language, feature, respelled.get(value, value))
+    for cell in data.unsplit:
+        add_value(values, path, int(cell.text), cell.group, feature, cell.label)
     if alike := lookalikes(values.values()):
-        notices.append(
+        data.notices.append(
             f"{where} has values that look alike, and are kept apart: {', '.join(alike)}"
         )
     return values

@@ -205,7 +205,7 @@ def _parse(batch: Sequence[Line], fault: Fault) -> Iterator[tuple[int, Tree]]:
     def column(place: int, read: Callable[[str], Any] = str, dtype: type = object) -> np.ndarray:
         """Each distinct cell is read once."""
         cells = pc.list_element(rows, place).dictionary_encode()
-        values = np.fromiter(map(read, cells.dictionary.to_pylist()), dtype)
+        values: np.ndarray = np.fromiter(map(read, cells.dictionary.to_pylist()), dtype)
         return values[cells.indices.to_numpy()]
 
     def refuse(is_wrong: np.ndarray, among: np.ndarray, cause: Callable[[int], str]) -> None:

@@ -5,6 +5,7 @@ like `{'Number': 'Sing'}`, and multiword tokens and empty nodes are the rows who
 """
 
 import contextlib
+import functools
 import itertools
 import re
 from collections import Counter
@@ -20,7 +21,7 @@ from jaxprobe.data.languages import (
     varieties_of,
     variety_code,
 )
-from jaxprobe.data.task_files.finding import RECORD_NAME
+from jaxprobe.data.task_files.names import RECORD_NAME, folder_language
 from jaxprobe.data.tfds.reading import find_datasets, read_records
 from jaxprobe.data.treebanks.conllu import Line, Tree, is_word_line, read_conllu, trees_of
 from jaxprobe.data.treebanks.raw_text import Parser, read_paragraphs
@@ -187,14 +188,16 @@ def _inputs_in(path: Path, languages: Sequence[str]) -> list[Input]:
             raise JaxprobeError(f"{path} is not a regular file. Save the stream to a file first.")
         # A file given for one language is wanted, even if it is called tr.txt or te.txt.
         is_telling = len(languages) > 1 or _TREEBANK_NAME.match(path.name)
-        names = path.absolute().parts[-2:] if is_telling else ()
-        return [Input(path, _format(path), _language(names, languages))]
+        parts = path.absolute().parts[-2:] if is_telling else ()
+        return [Input(path, _format(path), _language(parts, languages))]
     if datasets := find_datasets(path):
         return [Input(data.folder, "tfds", _config_language(data.folder)) for data in datasets]
-    files = {
-        file: _language([path.absolute().name, *file.relative_to(path).parts], languages)
-        for file in _files_under(path, set())
-    }
+    is_named = functools.cache(lambda folder: bool(languages or folder_language(folder)))
+    files = {}
+    for file in _files_under(path, set()):
+        folders = [(path / folder).absolute() for folder in file.relative_to(path).parents[::-1]]
+        names = [folder.name for folder in folders if is_named(folder)]
+        files[file] = _language([*names, file.name], languages)
     if not files:
         raise JaxprobeError(f"{path} holds no files to read.")
     # A treebank's folder also has its text, statistics and scripts.

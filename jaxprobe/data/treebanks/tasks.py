@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxprobe.data.io.text import plain_name
 from jaxprobe.data.task_files.examples import UNKNOWN_LANGUAGE, Example, FoundTask, TaskData
-from jaxprobe.data.task_files.formats import SPLIT_SPELLINGS
+from jaxprobe.data.task_files.names import SPLIT_SPELLINGS
 from jaxprobe.data.treebanks.conllu import ROOT, Tree, read_conllu
 from jaxprobe.data.treebanks.files import find_treebanks
 from jaxprobe.errors import JaxprobeError, unknown

@@ -16,12 +16,12 @@ from jaxprobe.data.languages import base_language, varieties_of, variety_code
 from jaxprobe.errors import JaxprobeError, unknown
 
 
-def load_labels(source: str, downloads: Path) -> Labels:
+def load_labels(source: str, downloads: Path, missing: Collection[str] | None = None) -> Labels:
     """`source` is a CLDF folder, a table, or the name of a dataset to download."""
     path = Path(source).expanduser()
     if source in DATASETS and not path.exists():
         path = download_cldf(source, downloads)
-    return read_cldf(path) if path.is_dir() else read_label_table(path)
+    return read_cldf(path) if path.is_dir() else read_label_table(path, missing)
 
 
 def language_codes(spellings: Iterable[str]) -> list[str]:
