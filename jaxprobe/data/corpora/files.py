@@ -232,8 +232,8 @@ def _add_table(
         if lacking := [at for at, id_ in enumerate(ids) if texts[at] and not id_]:
             corpus.skipped["without_id"] += len(lacking)
             corpus.notices.append(
-                f"{table.path}: left out {len(lacking):,} rows with no {shared[0]}, such as line "
-                f"{table.rows[lacking[0]][0]}."
+                f"{table.path}: left out the rows with no {shared[0]} ({len(lacking):,}), such as "
+                f"line {table.rows[lacking[0]][0]}."
             )
         codes, texts = list(itertools.compress(codes, ids)), list(itertools.compress(texts, ids))
         ids = list(filter(None, ids))
