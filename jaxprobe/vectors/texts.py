@@ -18,8 +18,9 @@ from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.memory import default_memory_limit, format_size, memory_in_use, parse_size
 from jaxprobe.system.progress import say
 from jaxprobe.vectors.cache import FORMAT_FOLDER
+from jaxprobe.vectors.encoding import EncodedVectors, Encoding
 from jaxprobe.vectors.matrices import Vectors
-from jaxprobe.vectors.store import Features
+from jaxprobe.vectors.store import fill
 
 # For the tokenizer and its libraries, the compiler, and the vectors on their way to the cache.
 _WORKING_MEMORY = 700 * 10**6
@@ -61,19 +62,19 @@ def encode_texts(
                 "means nothing. Choose last, weighted or mean."
             )
         kept = np.flatnonzero(~screening.empty)
-        features = Features(cache_dir, encoder, [sentences[index] for index in kept], readouts)
+        encoding = Encoding(cache_dir, encoder, label, [sentences[index] for index in kept])
         if (
             budget is not None
             and (excess := encoder.memory_needed() - budget) > 0
-            and features.missing()
+            and any(EncodedVectors(encoding, readout).lacks().any() for readout in readouts)
         ):
             raise JaxprobeError(
                 f"{label} needs about {format_size(excess)} more memory. Raise --memory_limit."
             )
-        features.fill(label)
+        fill(encoding, readouts)
     finally:
         encoder.forget_tokens()
-    return EncodedTexts(kept, {readout.layer: features.vectors[readout] for readout in readouts})
+    return EncodedTexts(kept, {readout.layer: encoding.vectors[readout] for readout in readouts})
 
 
 def encoding_budget(memory_limit: str | None) -> int:

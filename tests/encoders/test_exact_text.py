@@ -236,9 +236,38 @@ def test_what_cannot_be_read_is_refused(folders, kind, given, options, message):
         jaxprobe.encode(encoder, [given], **options)
 
 
+def test_a_site_from_python_and_from_the_command_line(llama, tmp_path):
+    model, added = reference_model(llama), []
+    model.layers[2].mlp.register_forward_hook(lambda *call: added.append(call[2][0].numpy()))
+    top_states(model, file_of(llama).encode("der").ids)
+    assert_vectors(jaxprobe.encode(llama, ["der"], site="mlp"), added)
+    (tmp_path / "in.txt").write_text("der")
+    flags = [f"--encoder={llama}", f"--input={tmp_path}/in.txt", f"--out={tmp_path}/out.npz"]
+    assert command("encode", *flags, "--site=mlp", "--layers=3") == 0
+    with np.load(tmp_path / "out.npz") as arrays:
+        assert_vectors({3: arrays["layer_3"]}, added)
+
+
 def test_lots_taken_after_one_screen_are_those_taken_alone(tiny_xlmr):
     sentences, tokenizer = [*map(Sentence, sample_texts(4))], opened(tiny_xlmr)
     lots = [sentences[::3], sentences[10:40], [Sentence("new"), *sentences[:5]], sentences]
     expected = [our_ids(opened(tiny_xlmr), lot) for lot in lots]
     tokenizer.screen(sentences)
     assert [our_ids(tokenizer, lot) for lot in lots] == expected
+
+
+@pytest.mark.real_weights
+def test_a_real_chat_model_reads_its_template_to_the_end():
+    try:
+        encoder = load("HuggingFaceTB/SmolLM2-135M-Instruct", 1)
+    except JaxprobeError as error:
+        pytest.skip(str(error))
+    folder, talk = encoder.checkpoint.folder, [{"role": "user", "content": "Room  12?"}]
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    text = theirs.apply_chat_template(talk, add_generation_prompt=True, tokenize=False)
+    expected = top_states(reference_model(folder), file_of(folder).encode(text).ids)[-1]
+    for given in (text, talk):
+        [ours] = jaxprobe.encode(encoder, [given], layers="top", pooling="last")[encoder.depth]
+        error = np.abs(ours - expected).max() / np.abs(expected).max()
+        print(f"{error:.1e}")
+        assert error < 1e-4
