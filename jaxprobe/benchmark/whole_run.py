@@ -140,10 +140,11 @@ def _compare(
     size = f"{len(items):,} sentences"
     if items[0].span:
         size = f"{len(items):,} words in {len(texts):,} sentences"
+    probes = sum(len(trial.candidates()) for trial in trials)
     limit = bench.config.memory_limit
     fitter = "scikit-learn" if trials[0].penalties else f"the plain loop, {threads} thread(s)"
     return Comparison(
-        work=f"A whole run: {size}, {sum(len(trial.candidates()) for trial in trials)} distinct probes",
+        work=f"A whole run: {size}, {probes} distinct probes",
         peer=bench.peer_title(f"transformers, batches of {encoding[0]}, then {fitter}"),
         first_pass_seconds=None,
         seconds=seconds["jaxprobe"],
