@@ -12,6 +12,7 @@ from jaxprobe.analyses.general import (
     scalar_mix,
     selectivity,
     shuffled,
+    similarity,
     transfer,
     users,
 )
@@ -40,6 +41,7 @@ ANALYSES: dict[str, Analysis] = {
     "selectivity": selectivity.ANALYSIS,
     "transfer": transfer.ANALYSIS,
     "retrieval": retrieval.ANALYSIS,
+    "similarity": similarity.ANALYSIS,
 }
 
 

@@ -124,7 +124,7 @@ def _study(
     shared: set[Sentence] = set()
     if tokenise:
         screening = named.screen(items)
-        if getattr(screening, "shared", None) is not None:
+        if screening.shared is not None:
             shared = set(itertools.compress(items.sentences, screening.shared.tolist()))
         items = items.without(screening.empty)
     tasks = [_with_shared_words(task.among(items), shared) for task in experiment.tasks]

@@ -296,16 +296,3 @@ def _write_batch(batch: EncodedBatch, lacking: Lacking) -> list[Any]:
 def _look_again(matrices: Sequence[EncodedVectors]) -> None:
     for whole in matrices:
         whole.look_again()
-
-
-class Features(Encoding):
-    def __init__(self, cache_dir: Any, encoder: Any, sentences: Any, readouts: Any) -> None:
-        super().__init__(cache_dir, encoder, "", sentences)
-        self._readouts = readouts
-
-    def missing(self) -> bool:
-        return any(EncodedVectors(self, key).lacks().any() for key in self._readouts)
-
-    def fill(self, label: str) -> int:
-        self.label = label
-        return fill(self, self._readouts)

@@ -14,7 +14,8 @@ from jaxprobe.encoders.base import Readout
 from jaxprobe.encoders.loading import open_elmo
 from jaxprobe.encoders.torch.elmo_files import Settings, read_settings
 from jaxprobe.encoders.torch.references import reference_vectors
-from jaxprobe.vectors.store import Features
+from jaxprobe.vectors import store
+from jaxprobe.vectors.encoding import Encoding
 from tests.tiny_models import worst_error
 from tests.tiny_recurrent import encode, sample_sentences, save_elmo
 
@@ -89,7 +90,9 @@ def test_the_built_in_settings_are_the_makers(tmp_path, name):
 
 def test_the_cache_survives_a_new_language_but_not_new_weights(copy, options, cache_dir):
     def newly_encoded(sentences):
-        return Features(cache_dir, open_elmo(copy.parent, options), sentences, [TOP]).fill("elmo")
+        return store.fill(
+            Encoding(cache_dir, open_elmo(copy.parent, options), "elmo", sentences), [TOP]
+        )
 
     assert newly_encoded(GERMAN) == len(GERMAN)
     save_elmo(copy.with_name("ru"), "ru")
