@@ -46,10 +46,9 @@ class FunctionEdit(NamedTuple):
     layer: int
     function: Callable[[Any], Any]
 
-    def __call__(self, states: Any, groups: Any) -> jax.Array:
+    def apply(self, states: Any) -> jax.Array:
         with jax.default_matmul_precision("highest"):
-            changed = jnp.asarray(self.function(jnp.asarray(states)), jnp.float32)
-        return jnp.where(groups[..., None] >= 0, changed, states)
+            return jnp.asarray(self.function(jnp.asarray(states)), jnp.float32)
 
 
 # The edits of one run through the model. An empty one is the model as it is.

@@ -2,12 +2,16 @@
 
 import abc
 import contextlib
+import copy
 import functools
+import re
 import threading
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
+from jaxtyping import Float, Int
 from tokenizers.normalizers import Lowercase
 
 from jaxprobe.data.sentence import Sentence
@@ -17,13 +21,28 @@ from jaxprobe.encoders.checkpoints.memo import Memo
 from jaxprobe.encoders.checkpoints.sentence_modules import SentenceModules
 from jaxprobe.encoders.edits import Edits
 from jaxprobe.encoders.tokens.tokenizer import Tokenised, Tokenizer
-from jaxprobe.errors import JaxprobeError
+from jaxprobe.errors import JaxprobeError, unknown
 from jaxprobe.system.hashing import digest
 from jaxprobe.system.progress import warn
 
+_LANGUAGE_MODELS = re.compile(r"CausalLM|MaskedLM|LMHead|PreTraining|ConditionalGeneration")
+
+
+class Predictions(NamedTuple):
+    """What the head makes of some states, for a few target tokens each."""
+
+    log_probabilities: Float[Any, "*row target"]
+    # From 1.
+    ranks: Int[Any, "*row target"]
+    best: Int[Any, "*row"]
+
+
+# From the stream at any layer, and the targets. It applies the final norm too.
+Head = Callable[[Float[np.ndarray, "row width"], Int[np.ndarray, "row target"]], Predictions]
+
 
 class PretrainedEncoder(Encoder):
-    """Its layers are transformers' `hidden_states`, so the top one includes any final norm."""
+    """Layer 0 is what its first block reads, and its top layer includes any final norm."""
 
     tokenizer: Tokenizer
     max_tokens: int
@@ -56,6 +75,34 @@ class PretrainedEncoder(Encoder):
         A read has any pooling but `model`, and sees the edits at its own layer and below.
         """
 
+    @abc.abstractmethod
+    def head(self) -> Head:
+        """Loads it. `head_fingerprint` says whether there is one."""
+
+    @abc.abstractmethod
+    def _head_identity(self) -> object:
+        """What decides the head's scores, besides the weights. Raises `no_head` if it has none."""
+
+    def head_fingerprint(self) -> str:
+        """Of the model with its language-model head. Refuses a checkpoint that has none."""
+        checkpoint, classes = self.checkpoint, self.checkpoint.config.get("architectures")
+        if checkpoint.seed is not None:
+            raise no_head(checkpoint, "its weights are random")
+        if checkpoint.adapts_head:
+            raise no_head(
+                checkpoint, "its adapter changes the head. Save it with peft's merge_and_unload"
+            )
+        # A tied head has no tensors of its own, and means nothing once another was trained instead.
+        if classes and not any(map(_LANGUAGE_MODELS.search, classes)):
+            raise no_head(checkpoint, f"it was saved as {classes[0]}")
+        return digest(self.fingerprint, self._head_identity())
+
+    def check_layers(self, layers: Sequence[int]) -> None:
+        """Refuses layers whose stream cannot be edited, or given to the head."""
+        for layer in layers:
+            if layer not in range(self.depth + 1):
+                raise unknown("layer", layer, list(map(str, range(self.depth + 1))))
+
     def _run(
         self, tokenised: Tokenised, readouts: Sequence[Readout], needed: Needed
     ) -> Iterator[EncodedBatch]:
@@ -71,6 +118,21 @@ class PretrainedEncoder(Encoder):
         if (prompted := super().with_prompt(prompt)) is not self:
             prompted.tokenizer = self.tokenizer.with_prompt(prompt)
         return prompted
+
+    def with_chat(self) -> Self:
+        if self.chat:
+            return self
+        chatting = copy.copy(self)
+        chatting.chat, chatting.tokenizer = True, self.tokenizer.with_chat()
+        plain = vars(self).get("_plain_fingerprint", self.fingerprint)
+        vars(chatting)["_plain_fingerprint"] = plain = digest(
+            plain, "chat", self.tokenizer.facts.chat
+        )
+        chatting.fingerprint = digest(plain, "prompt", self.prompt) if self.prompt else plain
+        return chatting
+
+    def keys(self, sentences: Sequence[Sentence]) -> bytes:
+        return self.tokenizer.keys(sentences, functools.cache(self.language_key))
 
     def describe(self, languages: Sequence[str]) -> dict[str, dict[str, Any]]:
         if not self.uses_language:
@@ -111,6 +173,10 @@ class PretrainedEncoder(Encoder):
     def _modules(self) -> SentenceModules:
         return SentenceModules(self.checkpoint, self._layer_width(Readout(self.depth, "mean")))
 
+    @functools.cached_property
+    def _apply_modules(self) -> Callable[..., jax.Array]:
+        return jax.jit(self._modules.__call__, static_argnums=2)
+
     def _encode_with_modules(
         self, sentences: Sequence[Sentence], readouts: Sequence[Readout], needed: Needed
     ) -> Iterator[EncodedBatch]:
@@ -129,8 +195,8 @@ class PretrainedEncoder(Encoder):
             counts = np.ones(batch.vectors[parts[0]].shape[:-1], np.int32)
             slots = slice(None) if batch.slots is None else batch.slots
             counts.flat[slots] = own_tokens.stop[batch.indices] - own_tokens.first[batch.indices]
-            flat = {k: np.asarray(v).reshape(counts.size, -1) for k, v in pooled.items()}
-            return modules(flat, counts.ravel(), skipped).reshape(*counts.shape, -1)
+            with jax.default_matmul_precision("highest"):
+                return self._apply_modules(pooled, counts, skipped)
 
         pairs: Iterator[Any] = zip(own_tokens, tokens, strict=True)
         if all(np.array_equal(*pair) for pair in pairs):
@@ -179,6 +245,22 @@ class PretrainedEncoder(Encoder):
         skipped = tokenizer.facts.leading + tokenizer.count(prompt)
         skipped += max(tokenizer.facts.trailing - 1, 0)
         return _checked(tokenised._replace(first=tokenised.first + skipped), sentences), skipped
+
+
+def no_head(checkpoint: Checkpoint, cause: str) -> JaxprobeError:
+    return JaxprobeError(
+        f"{checkpoint.named_folder} has no language-model head to score with: {cause}."
+    )
+
+
+def scaled_length(ropes: Iterable[Mapping[str, Any]], positions: int) -> int:
+    """The longest text for these `rope_parameters`. YaRN and dynamic scaling lengthen it."""
+    longest = positions
+    for rope in ropes:
+        trained = rope.get("original_max_position_embeddings") or positions
+        unscaled = {"yarn": trained, "dynamic": positions}.get(rope.get("rope_type", ""), 0)
+        longest = max(longest, int(unscaled * (rope.get("factor") or 1)))
+    return longest
 
 
 def _stamp(checkpoint: Checkpoint) -> str | None:

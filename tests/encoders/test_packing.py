@@ -55,3 +55,10 @@ def test_large_batches_on_many_devices_are_full_too(lengths):
     batches = list(pack(whole(lengths), 16384, 8))
     assert sum(lengths) / sum(batch.ids.size for batch in batches) > 0.9
     assert len({batch.ids.shape for batch in batches}) <= 5
+
+
+@pytest.mark.parametrize("count", [200, 3000, 28_000])
+def test_an_accelerator_gets_one_shape_whatever_the_amount(count):
+    batches = list(pack(whole(lengths := short_lengths(count)), 16384, 1, 128, few_shapes=True))
+    assert {(batch.ids.shape, batch.first.shape) for batch in batches} == {((128, 128), (128, 32))}
+    assert len(batches) <= 1 + 1.05 * sum(lengths) / 16384

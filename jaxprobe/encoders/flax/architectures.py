@@ -9,6 +9,7 @@ from flax import nnx
 
 from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
 from jaxprobe.encoders.flax import models
+from jaxprobe.encoders.flax.models.head import HeadLayout
 from jaxprobe.encoders.flax.models.layers import TransformerConfig
 from jaxprobe.encoders.flax.porting import WeightTable
 from jaxprobe.errors import JaxprobeError
@@ -31,6 +32,8 @@ class Architecture(NamedTuple):
     prefixes: tuple[str, ...]
     # A pattern for the other tensors that may be left unread.
     unused: str
+    # From config.json and the model's config to its language-model head, if that is ported.
+    head: Callable[[Settings, Any], HeadLayout | None] = lambda settings, config: None
 
 
 class Port(NamedTuple):

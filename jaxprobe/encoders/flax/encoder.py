@@ -26,7 +26,7 @@ from jaxprobe.encoders.tokens.packing import (
 )
 from jaxprobe.encoders.tokens.tokenizer import Tokenised, Tokenizer, XlmTokenizer, make_tokenizer
 from jaxprobe.encoders.tokens.tokenizer_files import read_tokenizer
-from jaxprobe.encoders.transformer import PretrainedEncoder
+from jaxprobe.encoders.transformer import Head, Predictions, PretrainedEncoder
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.devices import (
     matmul_precision,
@@ -51,6 +51,9 @@ _ACCELERATOR_ROW = 128
 _LEAST_ACCELERATOR_TOKENS = 1024
 # On a device, the most that states may take while they wait to be pooled together.
 _UNPOOLED_BYTES = {"cpu": 2**22, "accelerator": 2**30}
+# The pieces whose logits are computed at a time.
+_HEAD_BLOCK = {"cpu": 1024, "accelerator": 8192}
+_HEAD_SHRINKAGE = 8
 _SHARE_OF_DEVICE_MEMORY = 0.8
 # Enough to make reading the weights a small part of the work. More would only delay results.
 _MOST_BATCHES_PER_WINDOW = 32
@@ -185,6 +188,30 @@ class FlaxEncoder(PretrainedEncoder):
                 self.token_slots += batch.segments.size
             yield from forward(self._embed(window, languages, plan.streams))
 
+    def head(self) -> Head:
+        streams = self._plan().streams
+        head = self._part("head", streams)
+        norm = self._part("final_norm", streams) if self._summary.has_final_norm else lambda x: x
+        most = max(self.tokens_per_device // 2, _HEAD_SHRINKAGE) * self._mesh.size
+        fewest = most // self._mesh.size // _HEAD_SHRINKAGE * self._mesh.size
+
+        def predict(states: np.ndarray, targets: np.ndarray) -> Predictions:
+            parts, done = [], 0
+            while (left := len(states) - done) > 0 or not parts:
+                size = most if self._is_accelerated or 4 * left > 3 * most else fewest
+                rows = (array[done : done + size] for array in (states, targets))
+                padded = [np.pad(part, [(0, size - len(part)), (0, 0)]) for part in rows]
+                stream, wanted = shard(padded, self._mesh)
+                parts.append(head(norm(stream), wanted))
+                done += size
+            joined = map(np.concatenate, zip(*jax.device_get(parts), strict=True))
+            return Predictions(*(array[: len(states)] for array in joined))
+
+        return predict
+
+    def _head_identity(self) -> object:
+        return self._model.head_tensors
+
     def _layer_width(self, readout: Readout) -> int:
         is_inner = readout.site in ("neurons", FIRING)
         return self._summary.feed_forward_width if is_inner else self._summary.width
@@ -232,7 +259,14 @@ class FlaxEncoder(PretrainedEncoder):
         with self._loading:
             if part := self._resident.get(name):
                 return part
-            module = self._model.part(name, self._mesh, with_words=not streams)
+            if name == "head":
+                block = _HEAD_BLOCK["accelerator" if self._is_accelerated else "cpu"]
+                words = (
+                    None if streams else self._part("embeddings").module.words.embedding.get_value()
+                )
+                module = self._model.head(self._mesh, block, words)
+            else:
+                module = self._model.part(name, self._mesh, with_words=not streams)
             weights, structure = jax.tree.flatten(module)
             part = Part(self._platform, self._precision, structure, weights)
             if not streams:

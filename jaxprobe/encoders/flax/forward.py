@@ -6,10 +6,12 @@ edited between them. Nothing here waits for a device, unless the weights are str
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from jaxprobe.encoders.base import EncodedBatch, Layer, Pooling, Readout, Site
 from jaxprobe.encoders.edits import STREAM, Edit, Edits, Variant, edited
@@ -26,6 +28,10 @@ class Part(NamedTuple):
     precision: str
     structure: Any
     weights: list[jax.Array]
+
+    @property
+    def module(self) -> Any:
+        return jax.tree.unflatten(self.structure, self.weights)
 
     def __call__(self, *inputs: Any, sites: tuple[Site, ...] = ()) -> Any:
         run = apply_module(self.platform)
@@ -140,15 +146,15 @@ class Forward:
             release_memory()
 
     def _edit(self, passes: list[Pass], edits: Variant) -> None:
-        for edit in edits:
-            for own in passes:
-                states = own.sites[STREAM]
-                if isinstance(edit, Edit) and self.edits:
-                    offsets, *shared = self.edits.arrays(edit, own.batch.segments)
-                    states = apply_edit(states, own.groups, shard(offsets, self.mesh), *shared)
-                elif callable(edit):
-                    states = shard(edit(states, own.groups), self.mesh)
-                own.sites = own.sites | {STREAM: states}
+        for edit, own in itertools.product(edits, passes):
+            assert self.edits is not None and own.groups is not None
+            states = own.sites[STREAM]
+            if isinstance(edit, Edit):
+                offsets, *shared = self.edits.arrays(edit, own.batch.segments)
+                states = apply_edit(states, own.groups, shard(offsets, self.mesh), *shared)
+            else:
+                states = jnp.where(own.groups[..., None] >= 0, edit.apply(states), states)
+            own.sites = own.sites | {STREAM: shard(states, self.mesh)}
 
     def _read(self, passes: list[Pass], layer: int, is_narrow: bool = False) -> None:
         wanted = [site for own_layer, site in self._poolings if own_layer == layer]

@@ -10,13 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxprobe.encoders.base import EncoderOptions
 from jaxprobe.encoders.checkpoints.checkpoint import Checkpoint
 from jaxprobe.encoders.checkpoints.memo import Memo
+from jaxprobe.encoders.transformer import no_head
+from jaxprobe.system.devices import replicate, shareable_empty
 
 if TYPE_CHECKING:
     from jaxprobe.encoders.flax.architectures import Port
+    from jaxprobe.encoders.flax.models.head import Head, HeadLayout
     from jaxprobe.encoders.flax.porting import Weights
 
 
@@ -89,6 +93,27 @@ class FlaxModel:
         kind, _, number = name.partition(".")
         outline = self.outline.blocks[int(number)] if number else getattr(self.outline, kind)
         return self.weights.fill(outline, name, mesh, with_words)
+
+    @functools.cached_property
+    def head_tensors(self) -> tuple["HeadLayout", dict[str, str]]:
+        architecture, config = self.port
+        if (layout := architecture.head(self.checkpoint.config, config)) is None:
+            raise no_head(self.checkpoint, "jaxprobe runs none for a model with its settings")
+        return layout, layout.tensors(self.checkpoint, config)
+
+    def head(self, mesh: jax.sharding.Mesh, block: int, words: jax.Array | None) -> "Head":
+        """`words` is the word table, if the devices have it already."""
+        from jaxprobe.encoders.flax.models.head import Head
+
+        layout, names = self.head_tensors
+        weights: dict[str, Any] = {role: self.checkpoint.read(name) for role, name in names.items()}
+        if "table" not in names:
+            weights["table"] = self.weights.word_table() if words is None else words
+        for role, stored in weights.items():
+            if stored is not words:
+                weights[role] = shareable_empty(stored.shape, np.float32)
+                weights[role][...] = stored
+        return Head(replicate(weights, mesh), layout, self.port.config.norm_epsilon, block)
 
     @functools.cached_property
     def _found(self) -> "Port | None":

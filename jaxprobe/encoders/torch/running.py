@@ -2,8 +2,8 @@
 
 import abc
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence, Sized
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from jaxprobe.encoders.base import (
     Pooling,
     Readout,
     Screening,
+    Site,
     any_needed,
 )
 from jaxprobe.encoders.tokens.tokenizer import Tokenised, runs, starts_of
@@ -78,6 +79,8 @@ _TOKENS_PER_CPU_BATCH = 2048
 _TOKENS_PER_GPU_BATCH = 16384
 
 States = Float[torch.Tensor, "sentence token width"]
+Stretches = Int[np.ndarray, "3 item"]
+Result = TypeVar("Result")
 
 
 class Network(torch.nn.Module, abc.ABC):
@@ -109,15 +112,32 @@ def encode_by_length(
     depth: int,
     options: EncoderOptions,
     needed: Needed = None,
-    items: Tokenised | None = None,
 ) -> Iterator[EncodedBatch]:
-    """Longest first, so that a lack of memory shows at once. Batches then shrink to fit.
-
-    `items` says which stretches of the sequences to pool. Without it, each is pooled whole.
-    """
+    """Pools each sequence whole."""
     deepest = max(depth if layer == "mean" else layer for layer, *_ in readouts)
     sizes = np.array([len(sequence) for sequence in sequences], np.int64)
-    texts, first, stop = items[3:6] if items else (np.arange(len(sizes)), 0 * sizes, sizes)
+    whole = Tokenised(sizes[:0], sizes, [], np.arange(len(sizes)), 0 * sizes, sizes)
+
+    def run(texts: np.ndarray, stretches: Stretches) -> dict[Readout, np.ndarray]:
+        layers = network([sequences[text] for text in texts], deepest)
+        return pooled({"residual": layers}, network.averaged, stretches, readouts)
+
+    for items, vectors in by_length(network, whole, options, needed, run):
+        yield EncodedBatch(items, vectors)
+
+
+def by_length(
+    network: Network,
+    items: Tokenised,
+    options: EncoderOptions,
+    needed: Needed,
+    run: Callable[[Int[np.ndarray, "text"], Stretches], Result],
+) -> Iterator[tuple[Int[np.ndarray, "item"], Result]]:
+    """Longest first, so that a lack of memory shows at once. Batches then shrink to fit.
+
+    `run` takes a batch's texts, and the row, first token and stop of each of their items.
+    """
+    sizes, texts, first, stop = items.lengths, items.texts, items.first, items.stop
     by_text, counts = np.argsort(texts, kind="stable"), np.bincount(texts, minlength=len(sizes))
     starts = starts_of(counts)
     lengths = sizes + network.added_tokens
@@ -130,14 +150,14 @@ def encode_by_length(
             if not network.takes_padding:
                 indices = indices[lengths[indices] == longest]
             own = by_text[runs(starts[indices], counts[indices])]
-            if not any_needed(needed, own):
+            if not (len(own) and any_needed(needed, own)):
                 waiting = waiting[len(indices) :]
                 continue
             rows = np.repeat(np.arange(len(indices)), counts[indices])
             stretches = np.stack([rows, first[own], stop[own]])
             try:
-                batch = [sequences[index] for index in indices]
-                vectors = _vectors(network, batch, stretches, readouts, deepest)
+                with torch.no_grad(), full_precision():
+                    result = run(indices, stretches)
             except torch.OutOfMemoryError:
                 if len(indices) == 1:
                     raise JaxprobeError(
@@ -147,26 +167,25 @@ def encode_by_length(
                 budget = len(indices) // 2 * longest
                 continue
             waiting = waiting[len(indices) :]
-            yield EncodedBatch(own, vectors)
+            yield own, result
 
 
-@torch.no_grad()
-@full_precision()
-def _vectors(
-    network: Network,
-    sequences: Sequence[Sized],
-    stretches: Int[np.ndarray, "3 item"],
+def pooled(
+    sites: Mapping[Site, Sequence[States]],
+    averaged: slice,
+    stretches: Stretches,
     readouts: Sequence[Readout],
-    deepest: int,
 ) -> dict[Readout, np.ndarray]:
-    layers = network(sequences, deepest)
-    rows, first, stop = torch.from_numpy(stretches).to(network.device)[..., None]
-    places = first + torch.arange(int((stop - first).max()), device=network.device)
+    """From each site's states by layer. The layer `mean` is the average of `averaged`."""
+    device = sites["residual"][-1].device
+    rows, first, stop = torch.from_numpy(stretches).to(device)[..., None]
+    places = first + torch.arange(int((stop - first).max()), device=device)
     # Past its end, a stretch repeats its last token, so padding is never read.
     real, places = places < stop, torch.minimum(places, stop - 1)
     vectors = {}
     for readout in readouts:
-        chosen = layers[network.averaged] if readout.layer == "mean" else [layers[readout.layer]]
+        layers = sites[readout.site]
+        chosen = layers[averaged] if readout.layer == "mean" else [layers[readout.layer]]
         states = sum((layer.float() for layer in chosen[1:]), chosen[0].float()) / len(chosen)
         vectors[readout] = _pool(states[rows, places], real, readout.pooling).cpu().numpy()
     return vectors

@@ -36,7 +36,7 @@ class Echo(running.Network):
 
 def batches_of(network, options, tokens):
     options = options._replace(tokens_per_device=tokens)
-    for indices, vectors in running.encode_by_length(network, SEQUENCES, [READOUT], 0, options):
+    for indices, vectors, _ in running.encode_by_length(network, SEQUENCES, [READOUT], 0, options):
         assert torch.is_grad_enabled()  # the caller's settings are its own
         np.testing.assert_array_equal(vectors[READOUT][:, 0], [SEQUENCES[i][0] for i in indices])
     return network.batches

@@ -6,6 +6,7 @@ from jaxprobe.encoders.flax.architectures import (
     refuse_what_transformers_would_ignore,
 )
 from jaxprobe.encoders.flax.models.bert import Bert, BertConfig
+from jaxprobe.encoders.flax.models.head import HeadLayout
 from jaxprobe.encoders.flax.models.layers import ACTIVATIONS
 from jaxprobe.encoders.flax.porting import WeightTable, dense, embedding, norm
 
@@ -51,11 +52,25 @@ def weight_table(config: BertConfig) -> WeightTable:
     return table
 
 
+def head(settings: Settings, config: BertConfig) -> HeadLayout:
+    is_bert = settings["model_type"] == "bert"
+    name = "cls.predictions" if is_bert else "lm_head"
+    return HeadLayout(
+        output=f"{name}.decoder",
+        is_tied=settings.get("tie_word_embeddings", True),
+        biases=(f"{name}.decoder.bias", f"{name}.bias"),
+        dense=f"{name}.transform.dense" if is_bert else f"{name}.dense",
+        activation=config.activation if is_bert else "gelu",
+        norm=f"{name}.transform.LayerNorm" if is_bert else f"{name}.layer_norm",
+    )
+
+
 ARCHITECTURE = Architecture(
     model_types=("bert", "roberta", "xlm-roberta"),
     read_config=read_config,
     model=Bert,
     weight_table=weight_table,
+    head=head,
     prefixes=("bert.", "roberta."),
     # Task heads, and constant buffers that older releases saved.
     unused=r"(pooler|cls|lm_head|classifier|qa_outputs)\..*|embeddings\.(position|token_type)_ids",

@@ -6,6 +6,7 @@ from jaxprobe.encoders.flax.architectures import (
     refuse_what_transformers_would_ignore,
 )
 from jaxprobe.encoders.flax.models.bert import Bert, BertConfig
+from jaxprobe.encoders.flax.models.head import HeadLayout
 from jaxprobe.encoders.flax.models.layers import ACTIVATIONS
 from jaxprobe.encoders.flax.porting import WeightTable, dense, embedding, norm
 
@@ -48,11 +49,23 @@ def weight_table(config: BertConfig) -> WeightTable:
     return table
 
 
+def head(settings: Settings, config: BertConfig) -> HeadLayout:
+    return HeadLayout(
+        output="vocab_projector",
+        is_tied=settings.get("tie_word_embeddings", True),
+        biases=("vocab_projector.bias",),
+        dense="vocab_transform",
+        activation=config.activation,
+        norm="vocab_layer_norm",
+    )
+
+
 ARCHITECTURE = Architecture(
     model_types=("distilbert",),
     read_config=read_config,
     model=Bert,
     weight_table=weight_table,
+    head=head,
     prefixes=("distilbert.",),
     unused=r"embeddings\.position_ids",
 )

@@ -5,14 +5,17 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from jaxprobe.encoders.flax.architectures import Architecture, Settings
+from jaxprobe.encoders.flax.models.head import HeadLayout
 from jaxprobe.encoders.flax.models.rotary import (
     GATE_ACTIVATIONS,
     Attention,
     Rotary,
     RotaryConfig,
+    Stretch,
     rotation,
 )
 from jaxprobe.encoders.flax.porting import WeightTable, dense, embedding, norm
+from jaxprobe.encoders.transformer import scaled_length
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 # transformers computes something else for a model that has one of these.
@@ -140,8 +143,8 @@ def read_config(stated: Settings) -> RotaryConfig | None:
     if (window := settings["sliding_window"]) and settings.get("use_sliding_window", True):
         # A causal window counts the token itself. An embedder's is shared between the two sides.
         reaches[SLIDING] = window - 1 if fields["causal"] else window // (1 + is_embedder)
-    attentions = layer_attentions(settings, layer_types, reaches, _ropes(settings), head_width)
-    if attentions is None or fields["activation"] not in GATE_ACTIVATIONS:
+    positional = positional_fields(settings, layer_types, reaches, _ropes(settings), head_width)
+    if positional is None or fields["activation"] not in GATE_ACTIVATIONS:
         return None
     return RotaryConfig(
         vocabulary_size=settings["vocab_size"],
@@ -151,11 +154,10 @@ def read_config(stated: Settings) -> RotaryConfig | None:
         key_value_heads=settings["num_key_value_heads"] or heads,
         head_width=head_width,
         feed_forward_width=settings["intermediate_size"],
-        positions=settings["max_position_embeddings"],
         norm_epsilon=settings["rms_norm_eps"],
         kernel_deviation=settings["initializer_range"],
         embedding_deviation=settings["initializer_range"],
-        attentions=attentions,
+        **positional,
         **fields,
     )
 
@@ -200,27 +202,35 @@ def ropes_by_layer_type(
     }
 
 
-def layer_attentions(
+def positional_fields(
     settings: Settings,
     layer_types: list[str],
     reaches: Mapping[str, int | None],
     ropes: Mapping[str, Settings],
     head_width: int,
-) -> tuple[Attention, ...] | None:
+) -> dict[str, Any] | None:
     """None if a layer's type or scaling is one that the block does not compute."""
-    attentions = {}
+    attentions, used, positions = {}, [], settings["max_position_embeddings"]
     for kind in set(layer_types):
         if kind not in reaches or kind not in ropes:
             return None
         usual = {
             "rope_type": ropes[kind].get("type", "default"),
-            "original_max_position_embeddings": settings["max_position_embeddings"],
+            "original_max_position_embeddings": positions,
         }
-        if (turning := rotation({**usual, **ropes[kind]}, head_width)) is None:
+        used.append({**usual, **ropes[kind]})
+        if (turning := rotation(used[-1], head_width)) is None:
             return None
         attentions[kind] = Attention(reaches[kind], *turning)
-    is_complete = len(layer_types) == settings["num_hidden_layers"]
-    return tuple(attentions[kind] for kind in layer_types) if is_complete else None
+    growths = {rope.get("factor") if rope["rope_type"] == "dynamic" else None for rope in used}
+    if len(layer_types) != settings["num_hidden_layers"] or len(growths) > 1:
+        return None
+    longest = scaled_length(used, positions)
+    return {
+        "attentions": tuple(attentions[kind] for kind in layer_types),
+        "positions": longest,
+        "stretch": Stretch(positions, growths.pop()) if longest > positions else None,
+    }
 
 
 def weight_table(config: RotaryConfig) -> WeightTable:
@@ -250,11 +260,25 @@ def weight_table(config: RotaryConfig) -> WeightTable:
     return table
 
 
+def head(settings: Settings, config: RotaryConfig) -> HeadLayout | None:
+    kind = settings["model_type"]
+    if config.causal == (kind == "eurobert"):  # a decoder that was made into an embedder
+        return None
+    caps = {"gemma2": 30.0, "gemma3_text": None}
+    return HeadLayout(
+        output="lm_head",
+        is_tied=settings.get("tie_word_embeddings", kind.startswith("gemma")),
+        biases=("lm_head.bias",) if kind == "eurobert" and config.feed_forward_bias else (),
+        cap=settings.get("final_logit_softcapping", caps[kind]) if kind in caps else None,
+    )
+
+
 ARCHITECTURE = Architecture(
     model_types=(*_FAMILIES, "gemma3"),
     read_config=read_config,
     model=Rotary,
     weight_table=weight_table,
+    head=head,
     prefixes=("language_model.model.", "model.language_model.", "language_model.", "model."),
     # Task heads, and constant buffers that older releases saved.
     unused=r"(lm_head|score|classifier)\..*|.*rotary_emb\.inv_freq",

@@ -1,11 +1,12 @@
 """How checkpoints of ModernBERT and mmBERT map onto the rotary block."""
 
 from jaxprobe.encoders.flax.architectures import Architecture, Settings
+from jaxprobe.encoders.flax.models.head import HeadLayout
 from jaxprobe.encoders.flax.models.llama_weights import (
     FULL,
     SLIDING,
     has_unported_settings,
-    layer_attentions,
+    positional_fields,
     ropes_by_layer_type,
 )
 from jaxprobe.encoders.flax.models.rotary import GATE_ACTIVATIONS, Rotary, RotaryConfig
@@ -34,14 +35,14 @@ def read_config(stated: Settings) -> RotaryConfig | None:
     period = settings["global_attn_every_n_layers"]
     usual = [SLIDING if layer % period else FULL for layer in range(depth)]
     scalings = dict.fromkeys(thetas, settings.get("rope_scaling") or {})
-    attentions = layer_attentions(
+    positional = positional_fields(
         settings,
         settings.get("layer_types") or usual,
         {FULL: None, SLIDING: settings["local_attention"] // 2},
         ropes_by_layer_type(settings.get("rope_parameters") or {}, thetas, scalings),
         head_width,
     )
-    if attentions is None or settings["hidden_activation"] not in GATE_ACTIVATIONS:
+    if positional is None or settings["hidden_activation"] not in GATE_ACTIVATIONS:
         return None
     return RotaryConfig(
         vocabulary_size=settings["vocab_size"],
@@ -51,12 +52,10 @@ def read_config(stated: Settings) -> RotaryConfig | None:
         key_value_heads=heads,
         head_width=head_width,
         feed_forward_width=settings["intermediate_size"],
-        positions=settings["max_position_embeddings"],
         norm_epsilon=settings["norm_eps"],
         activation=settings["hidden_activation"],
         kernel_deviation=settings["initializer_range"],
         embedding_deviation=settings["initializer_range"],
-        attentions=attentions,
         score_scale=head_width**-0.5,
         norm="layer",
         norms_embeddings=True,
@@ -64,6 +63,7 @@ def read_config(stated: Settings) -> RotaryConfig | None:
         output_bias=bool(settings.get("attention_bias")),
         feed_forward_bias=bool(settings.get("mlp_bias")),
         norm_bias=bool(settings.get("norm_bias")),
+        **positional,
     )
 
 
@@ -84,11 +84,27 @@ def weight_table(config: RotaryConfig) -> WeightTable:
     return table
 
 
+def head(settings: Settings, config: RotaryConfig) -> HeadLayout | None:
+    if (activation := settings.get("classifier_activation", "gelu")) not in GATE_ACTIVATIONS:
+        return None
+    return HeadLayout(
+        output="decoder",
+        is_tied=settings.get("tie_word_embeddings", True),
+        biases=("decoder.bias",) if settings.get("decoder_bias", True) else (),
+        dense="head.dense",
+        activation=activation,
+        norm="head.norm",
+        dense_bias=bool(settings.get("classifier_bias")),
+        norm_bias=config.norm_bias,
+    )
+
+
 ARCHITECTURE = Architecture(
     model_types=("modernbert",),
     read_config=read_config,
     model=Rotary,
     weight_table=weight_table,
+    head=head,
     prefixes=("model.",),
     unused=r"(head|decoder|classifier)\..*",
 )

@@ -39,6 +39,14 @@ class Attention(NamedTuple):
     amplitude: float
 
 
+class Stretch(NamedTuple):
+    """Of a model whose scaling lets it read more than its stated positions."""
+
+    stated: int
+    # Of a dynamic scaling, which slows the rotation for a sentence longer than that.
+    factor: float | None
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RotaryConfig(TransformerConfig):
     key_value_heads: int
@@ -59,15 +67,18 @@ class RotaryConfig(TransformerConfig):
     output_bias: bool = False
     feed_forward_bias: bool = False
     norm_bias: bool = False
+    stretch: Stretch | None = None
 
     @property
     def unstored_settings(self) -> tuple[object, ...]:
-        return dataclasses.astuple(self)
+        *settings, stretch = dataclasses.astuple(self)
+        return (*settings, stretch) if stretch else tuple(settings)
 
     def identity(self, checkpoint: Checkpoint, weights: str) -> list[Any]:
         """Stored weights give transformers' vectors, so they share the bridge's cache."""
         if checkpoint.seed is None:
-            return checkpoint.transformers_identity(weights, draw=None)
+            longest = [self.positions] if self.stretch else []
+            return [*checkpoint.transformers_identity(weights, draw=None), *longest]
         return super().identity(checkpoint, weights)
 
 
@@ -86,7 +97,7 @@ def rotation(
     trained = parameters["original_max_position_embeddings"]
     if parameters.get("partial_rotary_factor") not in (None, 1):
         return None
-    # A dynamic scaling starts only past the model's length, where sentences are cut.
+    # A dynamic scaling starts only past the stated positions. `_turns` applies it.
     if kind in ("default", "dynamic"):
         return tuple(frequencies.tolist()), amplitude
     if kind == "linear" and factor:
@@ -187,7 +198,7 @@ class Block(nnx.Module):
         heads = self.query_key_value(x).reshape(*segments.shape, -1, config.head_width)
         sizes = [config.heads, config.key_value_heads, config.key_value_heads]
         query, key, value = jax.lax.split(heads, sizes, axis=2)
-        cosines, sines = _turns(attention, segments)
+        cosines, sines = _turns(attention, config.stretch, segments)
 
         def rotated(part: Float[Array, "row token head d"]) -> Float[Array, "row token head d"]:
             left, right = jnp.split(part, 2, axis=-1)
@@ -213,12 +224,20 @@ class Block(nnx.Module):
 
 
 def _turns(
-    attention: Attention, segments: Int[Array, "row token"]
+    attention: Attention, stretch: Stretch | None, segments: Int[Array, "row token"]
 ) -> list[Float[Array, "row token 1 pair"]]:
     """Each token's cosines and sines. Positions start again with each sentence of a row."""
     columns = np.arange(segments.shape[1])
     is_start = segments != jnp.roll(segments, 1, axis=1)
     positions = columns - jax.lax.cummax(jnp.where(is_start, columns, 0), axis=1)
+    if stretch and stretch.factor and len(columns) > stretch.stated:
+        is_end = jnp.roll(is_start, -1, axis=1)
+        ends = jax.lax.cummin(jnp.where(is_end, columns, columns[-1]), axis=1, reverse=True)
+        lengths = positions + ends - columns + 1
+        growth = 1 + stretch.factor * jnp.maximum(lengths / stretch.stated - 1, 0)
+        slowing = growth[..., None] ** -np.linspace(0, 1, len(attention.frequencies))
+        turned = positions[..., None] * (slowing * np.array(attention.frequencies, np.float32))
+        return [wave(turned)[:, :, None] for wave in (jnp.cos, jnp.sin)]
     # Tables made while tracing: a device's own sine is slow on a CPU, and rough on a TPU.
     angles = columns.astype(np.float32)[:, None] * np.array(attention.frequencies, np.float32)
     tables = (attention.amplitude * wave(angles) for wave in (np.cos, np.sin))

@@ -5,6 +5,7 @@ from jaxprobe.encoders.flax.architectures import (
     Settings,
     refuse_what_transformers_would_ignore,
 )
+from jaxprobe.encoders.flax.models.head import HeadLayout
 from jaxprobe.encoders.flax.models.layers import TransformerConfig
 from jaxprobe.encoders.flax.models.xlm import Xlm
 from jaxprobe.encoders.flax.porting import WeightTable, dense, embedding, norm
@@ -63,11 +64,19 @@ def weight_table(config: TransformerConfig) -> WeightTable:
     return table
 
 
+def head(settings: Settings, config: TransformerConfig) -> HeadLayout | None:
+    if settings.get("asm"):  # an adaptive softmax
+        return None
+    is_tied = settings.get("tie_word_embeddings", True)
+    return HeadLayout("pred_layer.proj", is_tied, biases=("pred_layer.proj.bias",))
+
+
 ARCHITECTURE = Architecture(
     model_types=("xlm",),
     read_config=read_config,
     model=Xlm,
     weight_table=weight_table,
+    head=head,
     prefixes=("transformer.",),
     # A constant buffer, and language embeddings that `use_lang_emb` turns off.
     unused=r"position_ids|lang_embeddings\.weight",
