@@ -21,6 +21,9 @@ _BY_SOURCE = {
     ALIASES["xlm"]: "ar-Arab bg de el en es fr hi ru sw th tr ur vi zh",
     ALIASES["xlmr"]: _XLM_ROBERTA,
     "FacebookAI/xlm-roberta-large": _XLM_ROBERTA,
+    # Multilingual MiniLM was distilled from XLM-R, and the paraphrase model starts from it.
+    "microsoft/Multilingual-MiniLM-L12-H384": _XLM_ROBERTA,
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": _XLM_ROBERTA,
 }
 
 

@@ -11,7 +11,7 @@ from tests.runs import toy_world
 def test_effects_families_and_the_map_show_the_stored_numbers(tmp_path, monkeypatch):
     monkeypatch.setattr(figures, "_NAMED", 1)
     options = {"char_ngrams": False, "report": False, "out": tmp_path / "out"}
-    options |= toy_world.write(tmp_path) | {"held_out.pretraining_languages": toy_world.CODES[:9]}
+    options |= toy_world.write(tmp_path) | {"held_out.pretraining_languages": toy_world.CODES[:27]}
     results = jaxprobe.run("world", encoders={"knows": toy_world.encoder(12)}, **options)
 
     def charts(*tasks):
@@ -27,7 +27,7 @@ def test_effects_families_and_the_map_show_the_stored_numbers(tmp_path, monkeypa
     assert list(found["pretraining"].lines) == ["knows, seen", "knows, unseen"]
 
     places = found["order map knows"].places.set_index("language")
-    assert places.label.eq("VO").to_dict() == toy_world.ORDER
+    assert places.label.eq("VO").to_dict() == dict(list(toy_world.ORDER.items())[:27])
     assert places.loc["en", ["latitude", "longitude"]].tolist() == list(toy_world._LOCATIONS[0])
     (panel,) = found["order by family knows"].panels
     assert panel.texts.loc["F0"].to_dict() == {"OV": "2/2", "VO": "1/1"}

@@ -8,6 +8,8 @@ import sklearn.metrics
 
 import jaxprobe
 from jaxprobe import JaxprobeError
+from jaxprobe.analyses.held_out import ridge
+from jaxprobe.analyses.held_out.tasks.source import named_features
 from jaxprobe.data.corpora import public as public_corpora
 from jaxprobe.data.corpora.files import read_corpus
 from jaxprobe.data.labels import features as labels
@@ -33,13 +35,9 @@ def run(tmp_path):
     return run
 
 
-each_test = pytest.mark.parametrize("test", ["conditional", "controls"])
-
-
-@each_test
-def test_only_a_feature_that_crosses_families_is_encoded(run, tmp_path, test):
+def test_only_a_feature_that_crosses_families_is_encoded(run, tmp_path):
     encoders = {"knows": toy_world.encoder(12), "blind": toy_world.encoder(0)}
-    results, verdicts = run(encoders=encoders, **{"held_out.test": test})
+    results, verdicts = run(encoders=encoders)
     assert verdicts.verdict.to_dict() == {
         ("knows", "order"): "encoded",
         ("knows", "inherited"): "not_shown",
@@ -69,59 +67,90 @@ def test_only_a_feature_that_crosses_families_is_encoded(run, tmp_path, test):
     assert compared.value["family knows:0", "p_value"] == 1
 
 
-@each_test
-def test_holding_out_languages_rewards_ancestry_but_gives_no_verdict_for_it(run, test):
-    held_out = {"levels": ["language", "genus", "family"], "test": test}
-    results, verdicts = run(layers=[0], held_out=held_out)
-    scores = results.query("task == 'inherited' and metric == 'balanced_accuracy'")
+def test_holding_out_languages_rewards_ancestry_and_gives_no_verdict(run):
+    results, verdicts = run(layers=[0], held_out={"levels": ["language", "genus", "family"]})
+    scores = results.query("task == 'inherited' and metric == 'balanced_accuracy' and layer != '1'")
     scores = scores.set_index(["encoder", "condition"]).value
     assert scores["nearest_relative", "language"] == 1
     assert scores["knows", "language"] > scores["knows", "family"] + 0.15
-    assert "encoded" not in set(verdicts.verdict)
+    lines = verdicts.set_index("condition", append=True).verdict.sort_index()
+    assert lines["knows", "order"].to_dict() == {
+        "family": "encoded",
+        "genus": "not_tested",
+        "language": "not_tested",
+    }
+    assert lines["knows", "inherited", "family"] == "not_shown"
 
 
-@pytest.mark.parametrize(
-    ("test", "column"), [("conditional", "detectable_effect"), ("controls", "adjusted_p_value")]
-)
-def test_a_narrower_second_run_cannot_inflate_a_verdict(run, test, column):
-    whole, verdicts = run(**{"held_out.test": test})
-    again, narrowed = run(tasks=["order"], layers=[1])
+def test_the_verdict_is_at_half_the_depth_unless_layers_are_searched(run):
+    encoders = {"late": toy_world.encoder(12, knowing=4)}
+    fixed, verdicts = run(encoders=encoders, layers=[4])
+    assert tuple(verdicts.loc[("late", "order"), ["layer", "verdict"]]) == ("2", "not_shown")
+    searched, verdicts = run("searched", encoders=encoders, **{"held_out.search_layers": True})
+    assert tuple(verdicts.loc[("late", "order"), ["layer", "verdict"]]) == ("4", "encoded")
+    few, many = (
+        rows[rows.metric == "layer_effect"].set_index(["task", "layer"])[["value", "low", "high"]]
+        for rows in (fixed, searched)
+    )
+    assert len(few) < len(many)
+    pd.testing.assert_frame_equal(few, many.loc[few.index])
+
+
+def test_features_named_beforehand_are_the_only_ones_corrected_for(run):
+    _, among_all = run()
+    _, named = run("named", tasks=["inherited"], **{"held_out.features": "order"})
+    assert named.verdict["knows"].to_dict() == {"order": "encoded", "inherited": "not_tested"}
+    assert named.effect["knows", "inherited"] != ""
+    least = [float(one.detectable_effect["knows", "order"]) for one in (named, among_all)]
+    assert least[0] < least[1]
+    with pytest.raises(JaxprobeError, match=r"held_out\.features was None"):
+        run(**{"held_out.features": "order"})
+
+
+def test_a_narrower_second_run_cannot_inflate_a_verdict(run):
+    search = {"held_out.search_layers": True}
+    whole, verdicts = run(**search)
+    again, narrowed = run(tasks=["order"], layers=[1], **search)
     pd.testing.assert_frame_equal(again, whole)
     pd.testing.assert_frame_equal(narrowed, verdicts)
-    _, alone = run("alone", tasks=["order"], layers=[1], **{"held_out.test": test})
-    adjusted = [float(one[column]["knows", "order"]) for one in (alone, verdicts)]
-    assert adjusted[0] < adjusted[1]
+    _, alone = run("alone", tasks=["order"], layers=[1], **search)
+    least = [float(one.detectable_effect["knows", "order"]) for one in (alone, verdicts)]
+    assert least[0] < least[1]
 
 
-def test_a_folder_from_before_the_conditional_test_keeps_its_own(run, tmp_path):
-    whole, verdicts = run(**{"held_out.test": "controls"})
-    record = json.loads((path := tmp_path / "out" / "run.json").read_text())
-    del record["config"]["held_out"]["test"]
-    path.write_text(json.dumps(record))
-    again, kept = run()
-    pd.testing.assert_frame_equal(again, whole)
-    pd.testing.assert_frame_equal(kept, verdicts)
-    assert "effect" not in kept
-    with pytest.raises(JaxprobeError, match=r"held_out\.test was controls"):
-        run(**{"held_out.test": "conditional"})
-    _, new = run("new")
-    effect, low, detectable = map(
-        float, new.loc[("knows", "order"), ["effect", "effect_low", "detectable_effect"]]
-    )
-    assert effect > max(low, detectable) > min(low, detectable) > 0
+def test_a_second_run_fits_nothing_again(run, monkeypatch):
+    first, _ = run()
+    monkeypatch.delattr(ridge, "sweep")
+    pd.testing.assert_frame_equal(run()[0], first)
 
 
-def test_seen_and_unseen_languages_are_scored_apart(run, tmp_path):
-    seen = toy_world.CODES[:20]
+def test_the_verdict_rests_on_the_seen_languages_alone(run, tmp_path):
+    seen = [code for code in toy_world.CODES[:30] if code not in ("nl", "it", "cs")]
     by_encoder = {"knows": {"pretraining_languages": ["English", *seen[1:]]}}
-    results, _ = run(tasks=["order"], layers=[0], by_encoder=by_encoder)
-    votes = jaxprobe.read_predictions(tmp_path / "out", encoder="knows")
-    for name, own in votes.groupby(votes.language.isin(seen).map({True: "seen", False: "unseen"})):
-        (row,) = results[results.metric == f"balanced_accuracy_{name}"].itertuples()
-        expected = sklearn.metrics.balanced_accuracy_score(own.label, own.prediction)
-        assert (row.value, row.n) == (pytest.approx(expected), len(own))
+    results, verdicts = run(layers=[1], by_encoder=by_encoder)
+    for name, languages in {"seen": seen, "unseen": set(toy_world.CODES) - set(seen)}.items():
+        votes = jaxprobe.read_predictions(
+            tmp_path / "out", task="order", condition=f"family {name}"
+        )
+        assert sorted(votes.language) == sorted(languages)
+        rows = results[(results.metric == f"balanced_accuracy_{name}") & (results.task == "order")]
+        expected = sklearn.metrics.balanced_accuracy_score(votes.label, votes.prediction)
+        assert (rows.value.item(), rows.n.item()) == (pytest.approx(expected), len(votes))
+    _, alone = run("alone", layers=[1], languages=seen)
+    assert list(verdicts.verdict) == list(alone.verdict)
+    for column in ("languages", "balanced_accuracy", "best_control_score", "effect", "effect_low"):
+        ours, theirs = (pd.to_numeric(one[column]) for one in (verdicts, alone))
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    with pytest.raises(JaxprobeError, match="the same pretraining_languages"):
+        run()
     with pytest.raises(JaxprobeError, match="'Englsh' is not a language"):
         run(**{"held_out.pretraining_languages": ["Englsh"]})
+
+
+def test_an_encoder_that_saw_too_few_languages_gets_scores_and_no_verdict(run):
+    results, verdicts = run(layers=[1], **{"held_out.pretraining_languages": ["haw"]})
+    assert set(verdicts.verdict) == {"too_little_data"}
+    assert len(results.query("encoder == 'knows' and metric == 'balanced_accuracy'")) == 2
 
 
 @pytest.mark.parametrize(("reads_script", "agreement"), [(False, 1), (True, 0)])
@@ -181,7 +210,7 @@ def test_the_command_adds_every_control(tiny_bert, tmp_path, capsys):
     flags = [f"--{key}={path}" for key, path in files.items()]
     flags += [f"--encoders=tiny={tiny_bert}", "--layers=top", f"--out={tmp_path / 'out'}"]
     assert command("run", "--config=world", *flags) == 0
-    assert "Features for tiny, by family: 0 significant" in capsys.readouterr().out
+    assert "Features for tiny, by family: 0 encoded" in capsys.readouterr().out
     verdicts = pd.read_csv(tmp_path / "out" / "verdicts.csv").set_index(["encoder", "task"])
     controls = verdicts.controls["tiny", "order"]
     assert controls == "majority;nearest_relative;script;char_ngrams;random:tiny"
@@ -227,6 +256,9 @@ def test_data_is_downloaded_once_when_none_is_named(run, server, monkeypatch, tm
         ({"tasks": ["rare"]}, "No feature has enough data"),
         ({"languages": ["en", "fi"]}, "Only 2 languages"),
         ({"held_out.levels": ["clan"]}, "a level is family"),
+        ({"held_out.test": "controls"}, r"remove held_out\.test"),
+        ({"held_out.features": "word_order"}, "list the features"),
+        ({"held_out.features": ["ordre"]}, "order"),
         ({"analyses": ["geometry"]}, "analysis"),
         ({"matches": ["fi=nowhere"]}, "no language with that id"),
     ],
@@ -234,6 +266,15 @@ def test_data_is_downloaded_once_when_none_is_named(run, server, monkeypatch, tm
 def test_bad_input_is_refused(run, overrides, message):
     with pytest.raises(JaxprobeError, match=message):
         run(**overrides)
+
+
+@needs_shared
+def test_word_order_is_what_wals_and_grambank_call_so():
+    wals = pd.read_csv(SHARED / "wals" / "parameters.csv")
+    grambank = pd.read_csv(SHARED / "grambank" / "parameters.csv.xz")
+    known = labels.Labels({}, {feature: {} for feature in [*wals.ID, *grambank.ID]})
+    expected = [*wals.ID[wals.Area == "Word Order"], *grambank.ID[grambank.Word_Order.notna()]]
+    assert named_features(known, ["word_order"]) == expected
 
 
 @needs_shared

@@ -33,13 +33,14 @@ def write(folder, order=ORDER):
     return {"corpus": corpus, "labels": folder / "labels.csv"}
 
 
-def encoder(strength):
-    """Layer 1 alone holds `order`. Both layers hold the family."""
+def encoder(strength, knowing=1):
+    """Its top layer, `knowing`, alone holds `order`. All layers hold the family."""
 
     def vectors(texts, language):
         seeds = [zlib.crc32(text.encode()) for text in texts]
         noise = np.array([np.random.default_rng(seed).normal(size=16) for seed in seeds])
         base = _FAMILY_VECTORS[FAMILY[language]] + _OWN_VECTORS[CODES.index(language)] + noise
-        return {0: base, 1: base + strength * ORDER[language] * np.eye(16)[0]}
+        top = base + strength * ORDER[language] * np.eye(16)[0]
+        return dict.fromkeys(range(knowing), base) | {knowing: top}
 
-    return jaxprobe.load_encoder(vectors, version=str(strength))
+    return jaxprobe.load_encoder(vectors, version=f"{strength} {knowing}")

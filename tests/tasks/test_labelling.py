@@ -2,9 +2,9 @@ import openpyxl
 import pytest
 
 from jaxprobe import JaxprobeError
+from jaxprobe.analyses.held_out.tasks.atlas import Atlas, Language
+from jaxprobe.analyses.held_out.tasks.sentences import draw_halves
 from jaxprobe.data.corpora.files import read_corpus
-from jaxprobe.tasks.held_out.atlas import Atlas, Language
-from jaxprobe.tasks.held_out.sentences import draw_halves
 from jaxprobe.tasks.sources import labelling
 from jaxprobe.tasks.sources.labelling import language_codes, load_labels, match, values_by_language
 

@@ -1,1 +1,1 @@
-"""With groups held out: whether an encoder knows a feature beyond ancestry, script and area."""
+"""Holding out families of languages: the tasks, the joint ridge, and the verdicts."""

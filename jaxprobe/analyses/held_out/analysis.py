@@ -1,34 +1,162 @@
-"""The analysis behind the verdicts: ridge on every held-out task at once, and then the test.
+"""How `probe` goes with groups held out: ridge on all tasks at once, and then the verdicts."""
 
-Its rows stand under `probe`, with the head `ridge`.
-"""
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from collections.abc import Sequence
+import numpy as np
+from jaxtyping import Bool
 
-from jaxprobe.analyses.base import Analysis, Findings, Probed, Study
+from jaxprobe.analyses.base import Analysis, Findings, Probed, Study, Trial
+from jaxprobe.analyses.general import probe
 from jaxprobe.analyses.general.baselines import BASELINE_NAMES, CHAR_NGRAMS, ngram_study
 from jaxprobe.analyses.held_out import breakdowns, views
-from jaxprobe.analyses.held_out import ridge as held_out_ridge
-from jaxprobe.analyses.held_out.judging import TABLES, Verdict, examine, judge
-from jaxprobe.analyses.held_out.ridge import Sweep
-from jaxprobe.analyses.held_out.scoring import RESAMPLES
+from jaxprobe.analyses.held_out.examining import Cohort
+from jaxprobe.analyses.held_out.tasks import source
+from jaxprobe.analyses.held_out.tasks.features import Level
+from jaxprobe.analyses.held_out.tasks.settings import HeldOutKeys
+from jaxprobe.analyses.held_out.tasks.task import HeldOutTask
+from jaxprobe.analyses.held_out.verdicts import CONTROL_SCORE, Judge
 from jaxprobe.analyses.statistics.scoring import score_answers
 from jaxprobe.config.settings import Config
 from jaxprobe.encoders.base import Readout
 from jaxprobe.encoders.names import parse_encoder_name, random_twin
 from jaxprobe.errors import JaxprobeError
-from jaxprobe.results.folder import RunFolder
+from jaxprobe.probes.calculation import Arrays
+from jaxprobe.results.folder import Lines, RunFolder, TableFormat
 from jaxprobe.results.predictions import Answers
 from jaxprobe.results.tables import Row
-from jaxprobe.system.devices import select_devices
-from jaxprobe.system.progress import progress_bar, say
-from jaxprobe.tasks.held_out.features import Level
-from jaxprobe.tasks.held_out.sentences import HALVES
-from jaxprobe.tasks.held_out.settings import HeldOutKeys
-from jaxprobe.tasks.held_out.task import HeldOutTask
+from jaxprobe.tasks.sources.registry import SOURCES
 
-# About this many float32 squares, as wide as the vectors, are held at once.
-_SQUARES_IN_A_FOLD = 24
+_COHORTS = TableFormat("verdict_languages.csv", ("encoder", "languages"), 1)
+
+
+@probe.trials_for.register(HeldOutTask)
+def _plan(_: HeldOutTask, study: Study[HeldOutTask]) -> Iterator[Trial[Any]]:
+    seen = None
+    if study.model:
+        heads = [head for head in study.config.heads if head != "ridge"]
+        for task in study.tasks:
+            yield from study.trials("probe", task, heads=heads, is_loadable=True)
+        seen = breakdowns.seen_languages(study)
+    everyone = np.ones(len(study.tasks[0].level.atlas), bool)
+    members = everyone if seen is None else seen
+    yield _recording_cohort(study, members)
+    for level in dict.fromkeys(task.level for task in study.tasks):
+        yield _scoring(study, Cohort(level, everyone), is_tested=bool(members.all()))
+        yield _judging(study, Cohort(level, members), is_seen=seen is not None)
+
+
+def _recording_cohort(
+    study: Study[HeldOutTask], members: Bool[np.ndarray, "language"]
+) -> Trial[Any]:
+    """Otherwise a second run could try other languages until a verdict came out well."""
+    task, label = study.tasks[0], study.encoder
+    codes = ";".join(np.array(task.level.atlas.codes)[members])
+    earlier = dict(study.earlier.table(_COHORTS).cells()) if study.earlier else {}  # type: ignore[arg-type]
+    if earlier.get(label, codes) != codes:
+        raise JaxprobeError(
+            f"The verdicts on {label} in this folder rest on the languages in {_COHORTS.file}. "
+            "Give it the same pretraining_languages, or use another --out."
+        )
+    if not members.all() and not label.startswith("random:"):
+        study.note(
+            f"{label} was pretrained on {members.sum()} of the {len(members)} languages, and its "
+            "verdicts rest on those."
+        )
+    lines = Lines(_COHORTS, [(label, codes)])
+    return Trial(Row.of(task, "probe", label), task, (), lambda *_: [lines])
+
+
+def _scoring(study: Study[HeldOutTask], cohort: Cohort, is_tested: bool) -> Trial[Any]:
+    """Ridge on all languages, which is the same for every encoder and so can be compared."""
+    readouts = _probed(study)
+    keys = [_key(study, cohort.level, readout) for readout in readouts]
+    tasks = [task for task in study.tasks if task.level is cohort.level]
+
+    def score(_: Trial[Any], layers: Sequence[Arrays]) -> Findings:
+        for index, task in enumerate(tasks):
+            votes = (layer["votes"][index, task.feature.languages] for layer in layers)
+            answers = [
+                Answers(key._replace(task=task.name), task, own)
+                for key, own in zip(keys, votes, strict=True)
+            ]
+            for own in answers:
+                yield own
+                yield from score_answers(own)
+            yield from breakdowns.by_script(task, answers)
+
+    jobs = [cohort.calculation(study, readout, is_tested) for readout in readouts]
+    return Trial(keys[0], tasks[0], jobs, score)
+
+
+def _judging(study: Study[HeldOutTask], cohort: Cohort, is_seen: bool) -> Trial[Any]:
+    level, rivals = cohort.level, _rivals(study)
+    wanted = [(study, readout) for readout in _probed(study)]
+    wanted += [(rival, readout) for rival in rivals for readout in _judged(rival)]
+    jobs = {
+        _key(own, level, readout): cohort.calculation(own, readout)
+        for own, readout in (wanted if level.tasks else ())
+    }
+
+    def score(_: Trial[Any], outcomes: Sequence[Arrays]) -> Findings:
+        found = dict(zip(jobs, outcomes, strict=True))
+
+        def layers(own: Study[HeldOutTask], readouts: Sequence[Readout]) -> dict[Row, Arrays]:
+            keys = (_key(own, level, readout) for readout in readouts)
+            return {key: found[key] for key in keys if key in found}
+
+        probed, judged = layers(study, _probed(study)), layers(study, _judged(study))
+        controls = {rival.encoder: layers(rival, _judged(rival)) for rival in rivals}
+        return Judge(study, cohort, is_seen, probed, judged, controls).findings()
+
+    key = _key(study, level, study.readouts[0])
+    return Trial(key, study.tasks[0], list(jobs.values()), score)
+
+
+def _key(study: Study[HeldOutTask], level: Level, readout: Readout) -> Row:
+    key = study.key("probe", study.tasks[0], readout).probe
+    key = key._replace(head="ridge", condition=level.name)
+    return key if study.model else key._replace(layer="", pooling="")
+
+
+def _probed(study: Study[HeldOutTask]) -> list[Readout]:
+    return sorted({*study.readouts, *_judged(study)}, key=_order)
+
+
+def _judged(study: Study[HeldOutTask]) -> list[Readout]:
+    """The layer at half the depth, or in a search every layer, under each pooling and site.
+
+    What the folder has tried counts too, so that a narrower second run gains nothing.
+    """
+    if not study.model:
+        return list(study.readouts)
+    rows = (row for row in _tried(study.earlier) if row.encoder == study.encoder)
+    tried = {*study.readouts, *(Readout.parse(row.layer, row.pooling, row.site) for row in rows)}
+    if not HeldOutKeys.of(study.config).held_out.search_layers:
+        numbers = [int(layer) for layer in study.model.resolve_layers(["all"])]
+        middle = min(numbers, key=lambda layer: (abs(2 * layer - study.depth), -layer))
+        # A model's own pooling has only its top layer.
+        tried = {own if own.pooling == "model" else own._replace(layer=middle) for own in tried}
+    return sorted(tried, key=_order)
+
+
+def _order(readout: Readout) -> tuple[object, ...]:
+    return *readout.order(), readout.site
+
+
+def _tried(folder: RunFolder | None) -> list[Row]:
+    rows = folder.results.rows() if folder else []
+    return [row for row in rows if row.metric == HeldOutTask.metric and row.analysis == "probe"]
+
+
+def _rivals(study: Study[HeldOutTask]) -> list[Study[HeldOutTask]]:
+    """The n-grams, and the same model with random weights from any seed."""
+    if not study.model:
+        return []
+    sources = {name.label: name.source for name in map(parse_encoder_name, study.config.encoders)}
+    twin = f"random:{sources[study.encoder]}"
+    rivals = [other for other in study.others if sources[other.encoder] == twin]
+    return [ngram_study(study.experiment), *rivals] if study.config.char_ngrams else rivals
 
 
 def _adjust(config: Config, earlier: RunFolder | None) -> Config:
@@ -37,20 +165,16 @@ def _adjust(config: Config, earlier: RunFolder | None) -> Config:
     Otherwise a second run, narrowed to what looked best in the first, would inflate it.
     """
     names = {parse_encoder_name(entry).label: entry for entry in config.encoders}
-    setup = earlier.setups.get(config.design) if earlier and earlier.results else None
-    lines = (
-        earlier.table(TABLES[HeldOutKeys.of(setup.config).held_out.test]).cells()
-        if earlier and setup
-        else ()
-    )
-    verdicts = [Verdict(*cells) for cells in lines]  # type: ignore[arg-type]
-    used = {name for line in verdicts if line.encoder in names for name in line.controls.split(";")}
+    used = {
+        row.encoder
+        for row in (earlier.results.rows() if earlier else ())
+        if row.metric == CONTROL_SCORE and row.condition.partition(" ")[2] in names
+    }
+    wants_twins = HeldOutKeys.of(config).held_out.random_control
     for twin in filter(None, map(random_twin, config.encoders)):
-        if (label := parse_encoder_name(twin).label) in used or HeldOutKeys.of(
-            config
-        ).held_out.random_control:
+        if (label := parse_encoder_name(twin).label) in used or wants_twins:
             names.setdefault(label, twin)
-    if lacking := sorted(used - {"", *BASELINE_NAMES, *names}):
+    if lacking := sorted(used - {*BASELINE_NAMES, *names}):
         raise JaxprobeError(
             f"The verdicts in this folder were tested against {', '.join(lacking)}. Add that to "
             "--encoders, or use another --out."
@@ -67,124 +191,13 @@ def _adjust(config: Config, earlier: RunFolder | None) -> Config:
     )
 
 
-def _readouts(study: Study[HeldOutTask], earlier: RunFolder | None) -> list[Readout]:
-    """For the same reason, it allows for every layer that the folder has tried."""
-    rows = [row for row in _tried(earlier) if row.encoder == study.encoder]
-    return sorted(
-        {*study.readouts, *(Readout.parse(row.layer, row.pooling) for row in rows)},
-        key=Readout.order,
-    )
-
-
-def _tried(folder: RunFolder | None) -> list[Row]:
-    rows = folder.results.rows() if folder else []
-    return [row for row in rows if row.metric == HeldOutTask.metric and row.analysis == "probe"]
-
-
-def _memory(studies: Sequence[Study[HeldOutTask]]) -> int:
-    """Each layer's maps from labels to scores, the intervals' weights, and one fold's ridge."""
-    levels = {task.level for task in studies[0].tasks}
-    sizes = [[len(feature.languages) for feature in level.tasks] for level in levels]
-    widths = [vectors.width for study in _swept(studies) for vectors in study.vectors.values()]
-    maps = 4 * len(widths) * max(sum(size**2 for size in own) for own in sizes)
-    weights = 2 * 8 * RESAMPLES * sum(map(sum, sizes))
-    return maps + weights + 4 * _SQUARES_IN_A_FOLD * max(widths) ** 2
-
-
-def _swept(studies: Sequence[Study[HeldOutTask]]) -> list[Study[HeldOutTask]]:
-    """The encoders, after the n-grams if those are on."""
-    ngrams = [ngram_study(studies[0].experiment)] if studies[0].config.char_ngrams else []
-    return [*ngrams, *studies]
-
-
-def finish(studies: Sequence[Study[HeldOutTask]], folder: RunFolder) -> Findings:
-    experiment, config = studies[0].experiment, studies[0].config
-    readouts = {study.encoder: _readouts(study, folder) for study in studies}
-    swept, table = _swept(studies), TABLES[HeldOutKeys.of(config).held_out.test]
-    is_conditional = HeldOutKeys.of(config).held_out.test == "conditional"
-    if not config.char_ngrams:
-        studies[0].note("The verdicts lack the char_ngrams control, which is turned off.")
-    for level in dict.fromkeys(task.level for task in studies[0].tasks):
-        sweeps: dict[str, Sequence[Sweep]] = {}
-        for study in swept:
-            own = readouts.get(study.encoder, study.readouts)
-            sweeps[study.encoder] = _sweep(study, level, own)
-            yield from _scores(study, level, own, sweeps[study.encoder])
-        for label in sweeps if is_conditional else readouts:
-            rivals = {name: sweeps[name] for name in _rivals(config, label) if name in sweeps}
-            say(f"Testing {len(level.tasks)} features for {label}")
-            cases = list(examine(level, sweeps[label], rivals))
-            names = experiment.data["feature_names"]
-            for line in judge(level, label, readouts.get(label), cases, names):
-                if isinstance(line, Verdict):
-                    folder.table(table).update([line[: len(table.columns)]])
-                else:
-                    yield line
-
-
-def _sweep(study: Study[HeldOutTask], level: Level, readouts: Sequence[Readout]) -> list[Sweep]:
-    config, device = study.config, select_devices(study.config.platform)[0]
-    halves, sweeps = study.tasks[0].halves, []
-    rows = [[halves.rows_of(code, half) for code in level.atlas.codes] for half in HALVES]
-    title = f"Holding out each {level.name} for {study.encoder}"
-    with progress_bar(title, len(readouts)) as advance:
-        for readout in readouts:
-            sweeps.append(
-                held_out_ridge.sweep(
-                    study.vectors[readout],
-                    rows,
-                    level.groups,
-                    level.tasks,
-                    config.ridge_penalty,
-                    device,
-                    config.probe.standardise,
-                )
-            )
-            advance(1)
-    return sweeps
-
-
-def _scores(
-    study: Study[HeldOutTask], level: Level, readouts: Sequence[Readout], sweeps: Sequence[Sweep]
-) -> Findings:
-    is_ngrams, is_conditional = study.encoder == CHAR_NGRAMS, level.settings.test == "conditional"
-    seen = breakdowns.seen_languages(study) if is_conditional and not is_ngrams else None
-    tasks = [task for task in study.tasks if task.level is level]
-    by_task: list[list[Answers]] = [[] for _ in tasks]
-    for (layer, pooling, _), sweep in zip(readouts, sweeps, strict=True):
-        for task, map_, layers in zip(tasks, sweep.maps, by_task, strict=True):
-            key = Row.of(task, "probe", study.encoder)._replace(head="ridge")
-            if not is_ngrams:
-                key = key._replace(layer=str(layer), pooling=pooling)
-            votes = held_out_ridge.votes(map_[None], task.feature, level.groups)[0]
-            layers.append(answers := Answers(key, task, votes))
-            yield answers
-            yield from score_answers(answers)
-    for task, layers in zip(tasks, by_task, strict=True):
-        if seen is not None:
-            yield from breakdowns.by_pretraining(task, layers, seen)
-        if is_conditional:
-            yield from breakdowns.by_script(task, layers)
-
-
-def _rivals(config: Config, label: str) -> list[str]:
-    """The n-grams, and the same model with random weights from any seed."""
-    names = {name.label: name for name in map(parse_encoder_name, config.encoders)}
-    if label not in names:  # the n-grams themselves
-        return []
-    twin = f"random:{names[label].source}"
-    return [CHAR_NGRAMS, *(other for other, name in names.items() if name.source == twin)]
-
-
 Probed.register(HeldOutTask)
+SOURCES["held_out"] = source.SOURCE
 
 ANALYSIS = Analysis(
-    finish=finish,
     show=views.show,
     takes=HeldOutTask,
     follows=("probe", "compare"),
     settings=HeldOutKeys,
     adjust=_adjust,
-    readouts=_readouts,
-    memory=_memory,
 )

@@ -1,6 +1,5 @@
 """Held-out votes, looked at apart: seen and unseen languages, and the two scripts of a language."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +7,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxprobe.analyses.base import Study
-from jaxprobe.analyses.held_out.scoring import Resamples, balanced_accuracy
+from jaxprobe.analyses.held_out.tasks.settings import HeldOutKeys
+from jaxprobe.analyses.held_out.tasks.task import HeldOutTask
 from jaxprobe.analyses.statistics.intervals import share_interval
 from jaxprobe.config.settings import Config, EncoderChoices
 from jaxprobe.data.languages import varieties_of
@@ -19,11 +19,10 @@ from jaxprobe.results.collection import Collection
 from jaxprobe.results.predictions import Answers
 from jaxprobe.results.tables import Row
 from jaxprobe.results.views import Table, View
-from jaxprobe.tasks.held_out.settings import HeldOutKeys
-from jaxprobe.tasks.held_out.task import HeldOutTask
 from jaxprobe.tasks.sources.labelling import language_codes
 
-_SEEN, _UNSEEN = "balanced_accuracy_seen", "balanced_accuracy_unseen"
+SEEN, UNSEEN = "balanced_accuracy_seen", "balanced_accuracy_unseen"
+EFFECT = "layer_effect"
 _AGREEMENT, _CHANCE = "script_agreement", "script_agreement_chance"
 
 
@@ -42,29 +41,7 @@ def seen_languages(study: Study[HeldOutTask]) -> Bool[np.ndarray, "language"] | 
     if not (listed := pretrained_on(study.config, names[study.encoder])):
         return None
     codes = study.tasks[0].level.atlas.codes
-    seen = np.isin(codes, [own for code in listed for own in varieties_of(code, codes)])
-    if not study.encoder.startswith("random:"):
-        study.note(f"{study.encoder} was pretrained on {seen.sum()} of the {len(seen)} languages.")
-    return seen
-
-
-def by_pretraining(
-    task: HeldOutTask, layers: Sequence[Answers], seen: Bool[np.ndarray, "language"]
-) -> Iterator[Row]:
-    """The probes train on all languages alike. A part that lacks some class scores nan."""
-    feature, level = task.feature, task.level
-    for metric, chosen in ((_SEEN, seen[feature.languages]), (_UNSEEN, ~seen[feature.languages])):
-        part = dataclasses.replace(
-            feature, languages=feature.languages[chosen], labels=feature.labels[chosen]
-        )
-        if len(set(part.labels)) < part.classes:
-            yield from (key.scored(metric, np.nan, len(part.labels)) for key, *_ in layers)
-            continue
-        draws = Resamples(part, level)
-        for key, _, votes in layers:
-            hits = (votes[chosen] == part.labels).astype(float)
-            row = key.scored(metric, float(balanced_accuracy(part, hits)), len(hits))
-            yield row.within(draws.interval(hits))
+    return np.isin(codes, [own for code in listed for own in varieties_of(code, codes)])
 
 
 def by_script(task: HeldOutTask, layers: Sequence[Answers]) -> Iterator[Row]:
@@ -96,11 +73,12 @@ def by_script(task: HeldOutTask, layers: Sequence[Answers]) -> Iterator[Row]:
 
 def show(runs: Collection) -> Iterator[View]:
     for name, subject, up, endings in (
+        ("layer effects", "The effect given ancestry, script and area", "Effect", {EFFECT: ""}),
         (
             "pretraining",
             "Balanced accuracy on languages in and outside the pretraining",
             "Balanced accuracy",
-            {_SEEN: ", seen", _UNSEEN: ", unseen"},
+            {SEEN: ", seen", UNSEEN: ", unseen"},
         ),
         (
             "scripts",

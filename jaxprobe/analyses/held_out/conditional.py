@@ -1,152 +1,191 @@
-"""The `conditional` test: whether scores predict a feature given ancestry, script and area.
+"""The test behind a verdict: whether scores follow a feature given ancestry, script and area.
 
-A language's residual is what the confounds leave of its label. A draw flips each residual's sign at
-random, and the probe is refitted on the result (a wild bootstrap). All features share the signs, so
-the largest statistic of a draw corrects for layers and features together, however alike they are
-(Westfall & Young 1993).
+Labels are a sum of patterns, the eigenvectors of the confounds' covariance. A draw flips the sign
+of each pattern at random, so it follows the confounds just as closely as the labels do (Moran
+spectral randomisation), and the probe is refitted on it. The largest statistic of a draw corrects
+for features and layers together (Westfall & Young 1993).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from jaxprobe.analyses.held_out.confounds import Variances, confound_covariance, contrast_matrix
-from jaxprobe.analyses.held_out.evidence import ALPHA, Effect, Evidence
-from jaxprobe.analyses.held_out.ridge import Sweep
-from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
+from jaxprobe.analyses.held_out.confounds import Confounds, Square
+from jaxprobe.analyses.held_out.ridge import LabelMap
+from jaxprobe.analyses.held_out.tasks.features import HeldOutFeature
 
-# These three were fixed on tests/analyses/held_out/worlds.py, before any real encoder was tested.
-# The error rates in docs/results.md are theirs, and stored verdicts rely on them.
-_VARIANCES = Variances(script=100, nearness=30, lineage=10, contact=100)
-# Labels that the confounds explain leave only traces, which can match the traces in the scores. So
-# the effect counts for less if under this share is left of what shuffled labels would leave.
-_ENOUGH_LEFT = 0.6
+ALPHA = 0.05
 # A confound that is known only roughly leaves a significant effect, but a much smaller slope.
-_LEAST_RETAINED = 0.6
-
+LEAST_RETAINED = 0.6
 _POWER = 0.8
-_DRAWS_AT_ONCE = 512
 _ROUNDING = 1e-5
 
-Labellings = Float[np.ndarray, "draw contrast unit"]
+Values = Float[np.ndarray, "case"]
+Signs = Float[np.ndarray, "draw pattern"]
 
 
-class Measurement(NamedTuple):
-    """One feature at its best layer, before the correction over features."""
+class Measurements(NamedTuple):
+    """One layer's, for several cases: the features of a run, or many labellings of one feature."""
+
+    # The partial correlation, and its mean and deviation over the draws, all as Fisher's z.
+    z: Values
+    centre: Values
+    spread: Values
+    # The share of the gap between the classes' scores that remains in the contrasts.
+    retained: Values
+    # In deviations: the evidence, and each draw.
+    statistic: Values
+    deviations: Float[np.ndarray, "case draw"]
+
+    @classmethod
+    def joined(cls, parts: Iterable["Measurements"]) -> "Measurements":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def of(self, cases: Sequence[int]) -> "Measurements":
+        return Measurements(*(field[list(cases)] for field in self))
+
+
+class Evidence(NamedTuple):
+    """One feature at the layer with its best evidence. Everything allows for that choice."""
 
     layer: int
-    retained: float
-    # The partial correlation, and the share of it that counts as evidence.
     effect: float
-    weight: float
-    # The mean of Fisher's z over the draws, or 0 if that is more, and its deviation.
-    centre: float
-    spread: float
-    # In deviations: the evidence, each draw's highest layer, and the interval's radius.
-    statistic: float
-    maxima: Float[np.ndarray, "draw"]
-    radius: float
+    interval: tuple[float, float]
+    retained: float
+    p: float
+    # These two allow for the other features too.
+    adjusted_p: float
+    # A true effect of this size would be significant four times in five.
+    detectable: float
+
+    @property
+    def obstacles(self) -> list[str]:
+        """With none, the feature counts as encoded."""
+        failed = {
+            "confounds": self.retained < LEAST_RETAINED,
+            "redrawn_labels": self.adjusted_p > ALPHA,
+        }
+        return [name for name, has_failed in failed.items() if has_failed]
 
 
-def weigh(level: Level, layers: Sequence[Sweep]) -> list[Evidence]:
-    """For each of the level's tasks."""
-    return correct(measure(level, layers))
+def draw_signs(draws: int, patterns: int) -> Signs:
+    """Fixed draws. More patterns extend fewer."""
+    return np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (patterns, draws)).T
 
 
-def measure(level: Level, layers: Sequence[Sweep]) -> list[Measurement]:
-    similarity = np.mean([layer.similarity for layer in layers], 0)
-    covariance = confound_covariance(level.atlas, similarity, _VARIANCES)
-    units = level.atlas.groups("language")
-    shape = level.settings.draws, units.max() + 1
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), shape)
-    found = []
-    for index, task in enumerate(level.tasks):
-        # Where smaller groups are held out, relatives train the probe. Their labels are ancestry.
-        families = level.atlas.families[task.languages]
-        maps = np.array([layer.maps[index] for layer in layers]) * (families[:, None] != families)
-        found.append(_measure(maps, task, units, covariance, signs))
-    return found
+class Contrasts:
+    """What is left of some languages' values once the confounds are taken out."""
+
+    def __init__(self, units: Int[np.ndarray, "voter"], covariance: Square) -> None:
+        # The scripts of a language are one witness and not two, so their scores are averaged.
+        self._members = (units[:, None] == np.unique(units)).astype(np.float32)
+        self._averaging = self._members / self._members.sum(0)
+        variances, patterns = np.linalg.eigh(self._averaging.T @ covariance @ self._averaging)
+        self.patterns = patterns.astype(np.float32)
+        # Generalised least squares. A language's own variance is 1.
+        self.weights = ((1 + variances) ** -0.5).astype(np.float32)
+
+    def of_labels(
+        self, labellings: Int[np.ndarray, "case voter"], classes: int
+    ) -> Float[np.ndarray, "case class pattern"]:
+        # One-hot labels add up to 1, so one row fewer holds them all.
+        labels = scipy.linalg.helmert(classes).astype(np.float32).T[labellings].mT @ self._averaging
+        return (labels - labels.mean(-1, keepdims=True)) @ self.patterns
+
+    def to_scores(self, map_: LabelMap) -> Float[np.ndarray, "pattern pattern"]:
+        """Takes the patterns of labels to those of their held-out scores."""
+        return (self._members @ self.patterns).T @ map_.T @ (self._averaging @ self.patterns)
 
 
-def correct(found: Sequence[Measurement]) -> list[Evidence]:
-    """Steps down: a feature is set against the draws of itself and of all weaker features."""
-    statistics = np.array([own.statistic for own in found]) - _ROUNDING
-    maxima, order = np.array([own.maxima for own in found]), np.argsort(statistics, kind="stable")
-    among_weaker = np.maximum.accumulate(maxima[order])
-    adjusted = np.empty(len(found))
-    adjusted[order] = _p_values(among_weaker, statistics[order])
-    adjusted[order[::-1]] = np.maximum.accumulate(adjusted[order[::-1]])
-    needed = np.quantile(among_weaker[-1], 1 - ALPHA) + scipy.special.ndtri(_POWER)
-    evidence = []
-    for own, p, adjusted_p in zip(found, _p_values(maxima, statistics), adjusted, strict=True):
-        low, high = np.tanh(np.arctanh(own.effect) + own.radius * own.spread * np.array([-1, 1]))
-        least = np.tanh(own.centre + needed * own.spread)
-        detectable = least / own.weight if least < own.weight else 1
-        effect = Effect(own.effect, float(low), float(high), float(detectable))
-        retention = own.retained, own.retained >= _LEAST_RETAINED
-        evidence.append(Evidence(own.layer, float(p), float(adjusted_p), *retention, effect))
-    return evidence
+def measure(
+    map_: LabelMap,
+    task: HeldOutFeature,
+    confounds: Confounds,
+    signs: Signs,
+    labellings: Int[np.ndarray, "case voter"] | None = None,
+) -> Measurements:
+    """For the task's labels, or for others on the same languages.
 
-
-def _p_values(
-    maxima: Float[np.ndarray, "feature draw"], statistics: Float[np.ndarray, "feature"]
-) -> Float[np.ndarray, "feature"]:
-    return (1 + (maxima >= statistics[:, None]).sum(1)) / (1 + maxima.shape[1])
+    The effect is given the recorded confounds, which are the same for every encoder and layer.
+    The evidence must also hold given the areas that these vectors draw.
+    """
+    labellings = task.labels[None] if labellings is None else labellings
+    units, among = confounds.units[task.languages], np.ix_(task.languages, task.languages)
+    recorded, drawn = (
+        _measure(map_, labellings, task.classes, Contrasts(units, covariance[among]), signs)
+        for covariance in (confounds.recorded, confounds.with_areas)
+    )
+    statistic = np.minimum(recorded.statistic, drawn.statistic)
+    return recorded._replace(statistic=statistic, retained=drawn.retained)
 
 
 def _measure(
-    maps: Float[np.ndarray, "layer voter voter"],
-    task: HeldOutFeature,
-    units: Int[np.ndarray, "language"],
-    covariance: Float[np.ndarray, "language language"],
-    signs: Float[np.ndarray, "draw unit"],
-) -> Measurement:
-    # The scripts of a language are one witness and not two, so their scores are averaged.
-    present, unit_of = np.unique(units[task.languages], return_inverse=True)
-    members = np.eye(len(present), dtype=np.float32)[unit_of]
-    averaging = members / members.sum(0)
-    confounds = averaging.T @ covariance[np.ix_(task.languages, task.languages)] @ averaging
-    to_contrasts = contrast_matrix(confounds)
-    to_scores = members.T @ maps.mT @ averaging
-    to_score_contrasts = to_scores @ to_contrasts
-    # One-hot labels add up to 1, so one row fewer holds them all.
-    labels = scipy.linalg.helmert(task.classes).astype(np.float32)[:, task.labels] @ averaging
-    labels -= labels.mean(1, keepdims=True)
+    map_: LabelMap,
+    labellings: Int[np.ndarray, "case voter"],
+    classes: int,
+    contrasts: Contrasts,
+    signs: Signs,
+) -> Measurements:
+    labels, to_scores = contrasts.of_labels(labellings, classes), contrasts.to_scores(map_)
+    weights, cases = contrasts.weights, len(labels)
+    # The first draw flips nothing.
+    flips = np.vstack([np.ones_like(weights), signs[:, : len(weights)]])
+    drawn = (labels * weights)[:, None] * flips[:, None]
+    scores = drawn.reshape(-1, len(weights)) @ (to_scores * weights / weights[:, None])
+    drawn, scores = (part.reshape(cases, len(flips), -1) for part in (drawn, scores))
+    products, left = np.vecdot(scores, drawn), np.vecdot(drawn[:, 0], drawn[:, 0])
+    scale = np.sqrt(np.vecdot(scores, scores) * left[:, None])
+    correlations = products / np.where(scale > 0, scale, 1)
+    all_z = np.arctanh(np.clip(correlations, _ROUNDING - 1, 1 - _ROUNDING))
+    z, draws = all_z[:, 0], all_z[:, 1:]
+    centre, spread = draws.mean(1), np.maximum(draws.std(1), _ROUNDING)
 
-    def correlations(labellings: Labellings) -> Float[np.ndarray, "layer draw"]:
-        flat = labellings.reshape(-1, len(present))
-        own = (flat @ to_contrasts).reshape(len(labellings), -1)
-        scores = (flat @ to_score_contrasts).reshape(len(maps), len(labellings), -1)
-        scale = np.sqrt(np.vecdot(scores, scores) * np.vecdot(own, own))
-        found = np.vecdot(scores, own) / np.where(scale > 0, scale, 1)
-        return np.clip(found, _ROUNDING - 1, 1 - _ROUNDING)
+    slope = (labels @ to_scores * labels).sum((1, 2)) / np.square(labels).sum((1, 2))
+    retained = np.divide(products[:, 0] / left, slope, out=np.zeros(cases), where=slope > 0)
+    # Draws tend to fall below 0. Beating them is not enough: the effect must be above 0 too.
+    statistic = (z - np.maximum(centre, 0)) / spread
+    deviations = (draws - centre[:, None]) / spread[:, None]
+    return Measurements(z, centre, spread, retained, statistic, deviations.astype(np.float16))
 
-    contrasts, scales = labels @ to_contrasts, np.linalg.norm(to_contrasts, axis=1)
-    # Fitting shrinks a residual, and most where a language has few peers. Dividing undoes that.
-    residuals = contrasts @ to_contrasts.T / scales
-    batches = np.split(signs[:, None, present], range(_DRAWS_AT_ONCE, len(signs), _DRAWS_AT_ONCE))
-    drawn = np.arctanh(np.hstack([correlations(batch * residuals) for batch in batches]))
-    means, spreads = drawn.mean(1), np.maximum(drawn.std(1), _ROUNDING)
-    deviations = (drawn - means[:, None]) / spreads[:, None]
 
-    all_labels, left = np.vdot(labels, labels), np.vdot(contrasts, contrasts)
-    weight = min(1, np.sqrt(left / (_ENOUGH_LEFT * all_labels * np.mean(scales**2))))
-    effects, centres = correlations(labels[None])[:, 0], np.maximum(means, 0)
-    statistics = (np.arctanh(weight * effects) - centres) / spreads
-    layer = int(statistics.argmax())
-    slope = np.vdot(labels @ to_scores[layer], labels) / all_labels
-    slope_left = np.vdot(labels @ to_score_contrasts[layer], contrasts) / left
-    return Measurement(
-        layer,
-        retained=float(slope_left / slope) if slope > 0 else 0.0,
-        effect=float(effects[layer]),
-        weight=float(weight),
-        centre=float(centres[layer]),
-        spread=float(spreads[layer]),
-        statistic=float(statistics[layer]),
-        maxima=deviations.max(0),
-        radius=float(np.quantile(np.abs(deviations).max(0), 1 - ALPHA)),
+def weigh(layers: Sequence[Measurements]) -> list[Evidence]:
+    """For each feature. It is set against the draws of itself and of all weaker features."""
+    stacked = Measurements(*(np.array(field, np.float32) for field in zip(*layers, strict=True)))
+    best = stacked.statistic.argmax(0)
+    z, centre, spread, retained, statistics, _ = (
+        field[best, np.arange(len(best))] for field in stacked
     )
+    statistics, maxima = statistics - _ROUNDING, stacked.deviations.max(0)
+    order = np.argsort(statistics, kind="stable")
+    among_weaker = np.maximum.accumulate(maxima[order])
+    adjusted = np.empty(len(order))
+    adjusted[order] = _p_values(among_weaker, statistics[order])
+    adjusted[order[::-1]] = np.maximum.accumulate(adjusted[order[::-1]])
+
+    radii = np.quantile(np.abs(stacked.deviations).max(0), 1 - ALPHA, axis=1) * spread
+    middles = _unbiased(z, centre)
+    intervals = np.tanh([middles - radii, middles + radii]).T.tolist()
+    needed = np.quantile(among_weaker[-1], 1 - ALPHA) + scipy.special.ndtri(_POWER)
+    detectable = np.tanh(_unbiased(np.maximum(centre, 0) + needed * spread, centre))
+    columns = (retained, _p_values(maxima, statistics), adjusted, detectable)
+    return [
+        Evidence(int(layer), float(np.tanh(middle)), (low, high), *map(float, rest))
+        for layer, middle, (low, high), *rest in zip(
+            best, middles, intervals, *columns, strict=True
+        )
+    ]
+
+
+def _unbiased(z: Values, centre: Values) -> Values:
+    """Held-out scores lean against the labels, by the draws' mean, when there is no signal.
+
+    sinh(z) is the ratio of signal to noise, in which that lean is the same for any signal.
+    """
+    return np.arcsinh(np.sinh(z) - np.sinh(centre))
+
+
+def _p_values(maxima: Float[np.ndarray, "case draw"], statistics: Values) -> Values:
+    return (1 + (maxima >= statistics[:, None]).sum(1)) / (1 + maxima.shape[1])

@@ -4,32 +4,22 @@ Generalised least squares takes them out. What is left are contrasts between lan
 related, written alike or close together.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 from jaxtyping import Bool, Float, Int
 
-from jaxprobe.tasks.held_out.atlas import Atlas
+from jaxprobe.analyses.held_out.tasks.atlas import Atlas
 
 Square = Float[np.ndarray, "language language"]
 
 
-class Variances(NamedTuple):
-    """Each confound's, where a language's own is 1. The larger, the more fully it is removed."""
-
-    script: float
-    nearness: float
-    # Shared steps of the whole lineage, beyond the family and the branch.
-    lineage: float = 0
-    # Being near and having like vectors, which follows borders that the atlas does not know.
-    contact: float = 0
-    family: float = 1
-    branch: float = 0.5
-    area: float = 1000
-    mean: float = 1000
-
-
+# Each confound's variance, where a language's own is 1. The larger, the more fully it is removed.
+# The error rates in docs/experiments.md are those of these constants.
+_FAMILY, _BRANCH, _LINEAGE, _NEARNESS, _CONTACT, _AREA = 1, 0.5, 10, 30, 100, 1000
+_SCRIPT = _MEAN = 10_000
 _NEARNESS_KILOMETRES = (1000, 3000)
 _MOST_CLUSTERS = 16
 _LANGUAGES_PER_CLUSTER = 4
@@ -37,26 +27,36 @@ _LANGUAGES_PER_CLUSTER = 4
 _INTRUDERS = 0.1
 
 
-def confound_covariance(atlas: Atlas, similarity: Square, variances: Variances) -> Square:
-    """Without each language's own variance. `similarity` is that of the vectors."""
-    areas = find_areas(similarity, atlas)
+class Confounds(NamedTuple):
+    """Covariances, without each language's own variance."""
+
+    # The scripts of one language have one number.
+    units: Int[np.ndarray, "language"]
+    # From the atlas alone.
+    recorded: Square
+    # With the borders that one layer's vectors draw, which the atlas does not know.
+    with_areas: Square
+
+
+def find_confounds(
+    atlas: Atlas, similarity: Square, chosen: Bool[np.ndarray, "language"]
+) -> Confounds:
+    """`similarity` is that of the vectors. Only the chosen languages have a say in the areas."""
     nearness = [_nearness(atlas, reach) for reach in _NEARNESS_KILOMETRES]
-    return (
-        variances.family * _same(atlas.families)
-        + variances.branch * _same(atlas.branches)
-        + variances.lineage * _cosines(atlas.shared_ancestors)
-        + variances.script * _same(atlas.scripts)
-        + variances.nearness * sum(nearness)
-        + variances.contact * _cosines(similarity) * nearness[0]
-        + variances.area * (areas.T.astype(float) @ areas)
-        + variances.mean
+    recorded = (
+        _FAMILY * _same(atlas.families)
+        + _BRANCH * _same(atlas.branches)
+        + _LINEAGE * _cosines(atlas.shared_ancestors)
+        + _SCRIPT * _same(atlas.scripts)
+        + _NEARNESS * sum(nearness)
+        + _MEAN
     )
-
-
-def contrast_matrix(covariance: Square) -> Float[np.ndarray, "language contrast"]:
-    """Takes values with these confounds to uncorrelated contrasts."""
-    factor = np.linalg.cholesky(covariance + np.eye(len(covariance)))
-    return scipy.linalg.lapack.dtrtri(factor, lower=True)[0].T.astype(np.float32)
+    # Languages that are near and have like vectors have probably been in contact.
+    with_areas = recorded + _CONTACT * _cosines(similarity) * nearness[0]
+    among = np.ix_(chosen, chosen)
+    areas = find_areas(similarity[among], Atlas(list(itertools.compress(atlas.languages, chosen))))
+    with_areas[among] += _AREA * (areas.T.astype(float) @ areas)
+    return Confounds(atlas.groups("language"), recorded, with_areas)
 
 
 def _same(groups: Int[np.ndarray, "language"]) -> Square:

@@ -4,9 +4,9 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxprobe.analyses.general.baselines import lookups
-from jaxprobe.tasks.held_out.atlas import Atlas
-from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
-from jaxprobe.tasks.held_out.task import HeldOutTask
+from jaxprobe.analyses.held_out.tasks.atlas import Atlas
+from jaxprobe.analyses.held_out.tasks.features import HeldOutFeature, Level
+from jaxprobe.analyses.held_out.tasks.task import HeldOutTask
 
 Groups = Int[np.ndarray, "language"]
 Votes = Int[np.ndarray, "voter"]

@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from jaxprobe.analyses.held_out.judging import ENCODED
+from jaxprobe.analyses.held_out.breakdowns import SEEN
+from jaxprobe.analyses.held_out.verdicts import ENCODED
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
 from jaxprobe.results.tables import Row
@@ -20,13 +21,13 @@ _AS_DOTS = {"effect": "value", "effect_low": "low", "effect_high": "high"}
 def show(runs: Collection, tested: pd.DataFrame) -> Iterator[Figure]:
     """`tested` has the lines of verdicts.csv, with the strongest evidence first."""
     controls_of_any = set(tested.controls.str.split(";").explode())
-    for (level, encoder), verdicts in tested.groupby(["condition", "encoder"]):
+    for (_, encoder), verdicts in tested.groupby(["condition", "encoder"]):
         if encoder in controls_of_any:
             continue
         named = verdicts
         if verdicts.effect.notna().any():
             named = verdicts.head(len(runs.choice.tasks) or _NAMED)
-            yield from _effects(tested[tested.condition == level], verdicts, named)
+            yield from _effects(runs, verdicts, named)
         yield _controls(runs, named)
         for line in verdicts.head(len(runs.choice.tasks) or _MAPPED).itertuples():
             yield from _votes(runs, line)
@@ -34,23 +35,39 @@ def show(runs: Collection, tested: pd.DataFrame) -> Iterator[Figure]:
 
 def _titles(verdicts: pd.DataFrame) -> dict[str, str]:
     return {
-        line["task"]: f"{'*' * (line['verdict'] == ENCODED)}{line['task']} {line['name']}"
+        line["task"]: f"{'*' if line['verdict'] == ENCODED else ''}{line['task']} {line['name']}"
         for line in verdicts.to_dict("records")
     }
 
 
-def _effects(tested: pd.DataFrame, own: pd.DataFrame, named: pd.DataFrame) -> Iterator[Figure]:
-    level, encoder, controls = own.iloc[0][["condition", "encoder", "controls"]]
-    tested = tested.assign(marked=tested.verdict == ENCODED).set_index("task")
-    series = {
-        name: tested[tested.encoder == name].rename(columns=_AS_DOTS)
-        for name in (encoder, *controls.split(";"))
-        if name in set(tested.encoder)
-    }
-    about = (
-        f"given ancestry, script and area ({encoder}, each {level} held out). Each encoder is at "
-        "the layer with its best evidence, and the 95% intervals allow for that choice."
+def _control_series(runs: Collection, line: pd.Series, metric: str) -> dict[str, pd.DataFrame]:
+    """Each control's rows on the languages of an encoder's verdicts, by task."""
+    beside = f"{line.condition} {runs.encoders[line.encoder]['label']}"
+    rows = arrange.select(runs.results, metric=f"control_{metric}", condition=beside)
+    if not len(rows):  # then the controls' own rows are on the same languages
+        rows = arrange.select(
+            runs.results, analysis="probe", metric=metric, condition=line.condition
+        )
+    best = rows.sort_values("value", kind="stable").drop_duplicates(
+        ["encoder", "task"], keep="last"
     )
+    series = {
+        name: best[best.encoder == name].set_index("task") for name in line.controls.split(";")
+    }
+    return {arrange.in_words(name): own for name, own in series.items() if len(own)}
+
+
+def _about(line: pd.Series) -> str:
+    languages = ", on the languages that it saw" if line.trained_on == "seen" else ""
+    return f"{line.encoder}{languages}, each {line.condition} held out"
+
+
+def _effects(runs: Collection, own: pd.DataFrame, named: pd.DataFrame) -> Iterator[Figure]:
+    first = own.iloc[0]
+    level, encoder = first.condition, first.encoder
+    lines = own.assign(marked=own.verdict == ENCODED).set_index("task").rename(columns=_AS_DOTS)
+    series = {encoder: lines} | _control_series(runs, first, "effect")
+    about = f"given ancestry, script and area ({_about(first)}), with 95% intervals."
     if len(own) > len(named):
         yield Figure(
             f"{level} held out effects {encoder}",
@@ -63,28 +80,24 @@ def _effects(tested: pd.DataFrame, own: pd.DataFrame, named: pd.DataFrame) -> It
         f"{level} held out strongest effects {encoder}",
         f"The effect for the features with the strongest evidence, {about} * marks an encoded one.",
         Dots(shown, list(titles.values()), _EFFECT),
+        is_main=True,
     )
 
 
 def _controls(runs: Collection, verdicts: pd.DataFrame) -> Figure:
-    level, encoder, controls = verdicts.iloc[0][["condition", "encoder", "controls"]]
-    scores = arrange.select(
-        runs.results, analysis="probe", metric="balanced_accuracy", condition=level
-    )
-    scores = scores[(scores["head"] == "ridge") | (scores.layer == "")]
-    key, titles = ["task", "encoder", "layer", "pooling"], _titles(verdicts)
-    series = {encoder: scores.merge(verdicts[key], on=key)}
-    for control in controls.split(";"):
-        own = scores[scores.encoder == control].sort_values("value", kind="stable")
-        series[control] = own.drop_duplicates("task", keep="last")
+    first, titles = verdicts.iloc[0], _titles(verdicts)
+    metric = SEEN if first.trained_on == "seen" else "balanced_accuracy"
+    wanted = {"analysis": "probe", "head": "ridge", "metric": metric, "condition": first.condition}
+    key = ["task", "encoder", "layer", "pooling", "site"]
+    scores = arrange.select(runs.results, **wanted).merge(verdicts[key], on=key)
+    series = {first.encoder: scores.set_index("task")}
+    series |= _control_series(runs, first, "balanced_accuracy")
     return Figure(
-        f"{level} held out controls {encoder}",
-        f"Features against their controls ({encoder}, each {level} held out), with 95% "
-        "intervals; the strongest evidence comes first. * marks an encoded feature. Encoders "
-        "are at the layer chosen for each feature, which the verdicts allow for and these "
-        "intervals do not.",
+        f"{first.condition} held out controls {first.encoder}",
+        f"Features against their controls ({_about(first)}), at the layer of each verdict, with "
+        "95% intervals. The strongest evidence comes first, and * marks an encoded feature.",
         Dots(
-            {name: own.set_index("task").rename(titles) for name, own in series.items()},
+            {name: own[own.index.isin(titles)].rename(titles) for name, own in series.items()},
             list(titles.values()),
             "Balanced accuracy",
         ),
@@ -93,8 +106,9 @@ def _controls(runs: Collection, verdicts: pd.DataFrame) -> Figure:
 
 def _votes(runs: Collection, line: Any) -> Iterator[Figure]:
     """One feature's held-out predictions, at the layer of its verdict."""
-    key = Row("typology", line.task, "probe", line.encoder, line.layer, line.pooling, head="ridge")
-    votes, setups = runs.predictions(key.under(line.condition))
+    key = Row("typology", line.task, "probe", line.encoder, line.layer, line.pooling, line.site)
+    key = key._replace(head="ridge", condition=line.condition)
+    votes, setups = runs.predictions(key.under("seen") if line.trained_on == "seen" else key)
     if not len(votes):
         return
     data = next(setup.data for setup in setups if "features" in setup.data)
@@ -116,7 +130,10 @@ def _votes(runs: Collection, line: Any) -> Iterator[Figure]:
         f"{stem} by family {line.encoder}",
         f"{about}: how many of each family's languages are right.",
         Heatmaps(
-            [Panel("", (right / totals).loc[order], texts)], Scale("Share right"), "True value"
+            [Panel("", (right / totals).loc[order], texts)],
+            Scale("Share right", (0, 1)),
+            "True value",
+            "Family",
         ),
     )
     if len(located := votes.dropna(subset="latitude")):

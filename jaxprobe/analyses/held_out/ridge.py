@@ -9,7 +9,7 @@ value for the feature or not. So one factorisation per fold serves every feature
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -17,11 +17,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxprobe.analyses.held_out.tasks.features import HeldOutFeature
+from jaxprobe.analyses.held_out.tasks.sentences import HALVES
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.ridge import padded_blocks, solve
-from jaxprobe.system.devices import one_blas_thread, precisely
-from jaxprobe.tasks.held_out.features import HeldOutFeature
-from jaxprobe.tasks.held_out.sentences import HALVES
+from jaxprobe.system.devices import one_blas_thread
 from jaxprobe.vectors.matrices import Vectors
 
 # Sets of languages are padded to these sizes, so that few shapes are compiled.
@@ -30,19 +30,12 @@ _ROUNDING = 1e-5
 
 # By half, then by language.
 Rows = Sequence[Sequence[Int[np.ndarray, "row"]]]
+# Takes a task's targets to its languages' held-out scores. An entry is zero where the column's
+# language does not train the probe of the row's.
+LabelMap = Float[np.ndarray, "voter voter"]
 
 
-class Sweep(NamedTuple):
-    """All that later steps need of one layer."""
-
-    # For each task, the matrix that takes its languages' targets to their held-out scores. An
-    # entry is zero where the two languages are of one group.
-    maps: list[Float[np.ndarray, "voter voter"]]
-    # Inner products of the languages' mean vectors, in the probes' metric, with a trace of 1.
-    similarity: Float[np.ndarray, "language language"]
-
-
-class _Kernels(NamedTuple):
+class Kernels(NamedTuple):
     """Inner products of language means, under one fold's penalised scatter."""
 
     # The training half with itself, and the scored half with the training half.
@@ -50,68 +43,65 @@ class _Kernels(NamedTuple):
     test: Float[Array, "half language language"]
 
 
+class KernelFold(NamedTuple):
+    held: Bool[np.ndarray, "language"]
+    trains: Bool[np.ndarray, "language"]
+    kernels: Kernels
+
+
+class Sweep(NamedTuple):
+    """All that later steps need of one layer."""
+
+    maps: list[LabelMap]
+    # Inner products of the languages' mean vectors, in the probes' metric.
+    similarity: Float[np.ndarray, "language language"]
+
+
 def sweep(
-    vectors: Vectors,
-    rows: Rows,
-    groups: Int[np.ndarray, "language"],
+    folds: Iterable[KernelFold],
     tasks: Sequence[HeldOutFeature],
-    penalty: float,
-    device: jax.Device | None = None,
-    standardise: bool = False,
+    may_train: Bool[np.ndarray, "language"],
 ) -> Sweep:
-    """`penalty` is a share of the training vectors' mean variance, after any standardising."""
+    """Call this under `precisely`."""
+    similarity = np.zeros((len(may_train), len(may_train)))
     language_sets = {task.languages.tobytes(): task.languages for task in tasks}
     maps = {key: np.zeros((len(voters),) * 2, np.float32) for key, voters in language_sets.items()}
-    similarity = np.zeros((len(groups), len(groups)))
-    with precisely(device):
-        for group, kernels in _fold_kernels(vectors, rows, groups, penalty, standardise):
+    for held, trains, kernels in folds:
+        if may_train[held].any():
             similarity += np.asarray(kernels.train).sum(0)
-            with one_blas_thread():
-                solved = []
-                for key, voters in language_sets.items():
-                    if (held := groups[voters] == group).any():
-                        solved.append((maps[key], held, _solve_fold(kernels, voters, held)))
-                for map_, held, found in solved:
-                    map_[np.ix_(held, ~held)] = np.asarray(found)[: held.sum(), : (~held).sum()]
-    if not np.isfinite(similarity).all():
+        with one_blas_thread():
+            solved = [
+                (key, held[voters], trains[voters], _solve_fold(kernels, voters, held, trains))
+                for key, voters in language_sets.items()
+                if held[voters].any()
+            ]
+            for key, rows, columns, found in solved:
+                maps[key][np.ix_(rows, columns)] = np.asarray(found)[: rows.sum(), : columns.sum()]
+    if not all(np.isfinite(part).all() for part in (similarity, *maps.values())):
         raise JaxprobeError("Ridge has no solution for these vectors. Raise ridge_penalty.")
-    similarity /= similarity.trace() or 1
     return Sweep([maps[task.languages.tobytes()] for task in tasks], similarity)
 
 
 def class_scores(
-    maps: Float[np.ndarray, "layer voter voter"],
-    members: Float[np.ndarray, "draw class voter"],
-    groups: Int[np.ndarray, "voter"],
-) -> Float[np.ndarray, "layer draw class voter"]:
-    """Targets are one-hot labels over the size of the class among the fold's training languages."""
-    flat = members.reshape(-1, len(groups))
-    sizes = flat @ (groups[:, None] != groups).astype(flat.dtype)
-    return (flat @ maps.mT / np.maximum(sizes, 1)).reshape(len(maps), *members.shape)
+    map_: LabelMap, task: HeldOutFeature, trains_on: Bool[np.ndarray, "voter voter"]
+) -> Float[np.ndarray, "voter class"]:
+    """Targets are one-hot labels over the size of the class among the fold's training languages.
 
-
-def one_hot(
-    labels: Int[np.ndarray, "draw voter"], classes: int
-) -> Float[np.ndarray, "draw class voter"]:
-    return (labels[:, None] == np.arange(classes)[:, None]).astype(np.float32)
-
-
-def votes(
-    maps: Float[np.ndarray, "layer voter voter"],
-    task: HeldOutFeature,
-    groups: Int[np.ndarray, "language"],
-) -> Int[np.ndarray, "layer voter"]:
-    """Each language's one vote: the class with the highest mean score over its sentences."""
-    members = one_hot(task.labels[None], task.classes)
-    return class_scores(maps, members, groups[task.languages])[:, 0].argmax(1)
+    A language votes for the class with its highest score.
+    """
+    members = np.eye(task.classes, dtype=np.float32)[task.labels]
+    return map_ @ members / np.maximum(trains_on @ members, 1)
 
 
 def _solve_fold(
-    kernels: _Kernels, voters: Int[np.ndarray, "voter"], held: Bool[np.ndarray, "voter"]
+    kernels: Kernels,
+    voters: Int[np.ndarray, "voter"],
+    held: Bool[np.ndarray, "language"],
+    trains: Bool[np.ndarray, "language"],
 ) -> Float[Array, "test train"]:
-    size = len(voters) + -len(voters) % _SIZE_MULTIPLE
-    test = _padded(voters[held], _FEW_HELD if held.sum() <= _FEW_HELD else size)
-    return dual_map(kernels, _padded(voters[~held], size), test)
+    size, tested = len(voters) + -len(voters) % _SIZE_MULTIPLE, voters[held[voters]]
+    test = _padded(tested, _FEW_HELD if len(tested) <= _FEW_HELD else size)
+    return dual_map(kernels, _padded(voters[trains[voters]], size), test)
 
 
 def _padded(languages: Int[np.ndarray, "language"], size: int) -> Int[np.ndarray, "size"]:
@@ -122,7 +112,7 @@ def _padded(languages: Int[np.ndarray, "language"], size: int) -> Int[np.ndarray
 
 @jax.jit
 def dual_map(
-    kernels: _Kernels, train: Int[Array, "train"], test: Int[Array, "test"]
+    kernels: Kernels, train: Int[Array, "train"], test: Int[Array, "test"]
 ) -> Float[Array, "test train"]:
     """Ridge in its dual form, on vectors centred at the training languages' mean. -1 is padding."""
     real = train >= 0
@@ -140,27 +130,39 @@ def dual_map(
     return jax.vmap(solve_half)(*kernels).mean(0)
 
 
-def _fold_kernels(
+def kernel_folds(
     vectors: Vectors,
     rows: Rows,
     groups: Int[np.ndarray, "language"],
+    may_train: Bool[np.ndarray, "language"],
     penalty: float,
     standardise: bool,
-) -> Iterator[tuple[int, _Kernels]]:
+) -> Iterator[KernelFold]:
+    """Each group is held out in turn. Languages that may not train are only ever scored.
+
+    `penalty` is a share of the training vectors' mean variance, after any standardising.
+    """
     means = np.array([[vectors.read(own).mean(0, np.float64) for own in half] for half in rows])
     # Centring changes no score, and keeps rounding small.
-    centred, origins = jax.device_put((means - means.mean((0, 1)), list(means)))
+    centred, origins = jax.device_put((means - means[:, may_train].mean((0, 1)), list(means)))
 
-    def scatters(languages: Int[np.ndarray, "language"]) -> list[Array]:
+    def scatters(chosen: Bool[np.ndarray, "language"]) -> list[Array]:
+        languages = np.flatnonzero(chosen)
         return [_scatter(vectors, rows[half], origins[half], languages) for half in HALVES]
 
     # Below this, a dimension's variance is float32's rounding, and standardising ignores it.
-    least = np.square(np.finfo(np.float32).eps * np.abs(means).max((0, 1))) if standardise else None
-    totals = scatters(np.arange(len(groups)))
+    least = np.square(np.finfo(np.float32).eps * np.abs(means[:, may_train]).max((0, 1)))
+    totals = scatters(may_train)
+    # Groups that never train take nothing from the others, so one fold serves them all.
+    groups = np.where(np.isin(groups, groups[may_train]), groups, -1)
     for group in np.unique(groups):
         held = groups == group
-        held_scatters = scatters(np.flatnonzero(held))
-        yield group, kernels_without(held, totals, held_scatters, centred, penalty, least)
+        trains = may_train & ~held
+        lost = scatters(held & may_train) if group >= 0 else list(map(jnp.zeros_like, totals))
+        kernels = kernels_without(
+            ~trains, totals, lost, centred, penalty, least if standardise else None
+        )
+        yield KernelFold(held, trains, kernels)
 
 
 @jax.jit
@@ -171,7 +173,7 @@ def kernels_without(
     means: Float[Array, "half language width"],
     penalty: float,
     least_variances: Float[Array, "width"] | None = None,
-) -> _Kernels:
+) -> Kernels:
     """One fold's kernels, from each half's scatter in all languages and in those held out.
 
     With `least_variances`, each dimension is first scaled by the fold's training languages.
@@ -192,7 +194,7 @@ def kernels_without(
         solved = solve(scatter, own[half].T, jnp.where(variance > 0, penalty * variance, 1))
         train.append(own[half] @ solved)
         test.append(own[1 - half] @ solved)
-    return _Kernels(jnp.stack(train), jnp.stack(test))
+    return Kernels(jnp.stack(train), jnp.stack(test))
 
 
 def _scatter(
@@ -209,7 +211,7 @@ def _scatter(
     )
     total = None
     for places, shares in padded_blocks((1 / sizes).repeat(sizes)):
-        block = vectors.read(joined[places])
+        block = vectors.take(joined[places])
         # Waiting keeps the queue from holding every block.
         total = add_scatter(jax.block_until_ready(total), block, means, owners[places], shares)
     assert total is not None

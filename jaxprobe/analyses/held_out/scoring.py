@@ -1,7 +1,6 @@
 """Balanced accuracy over languages: its intervals, and the comparison of two encoders."""
 
 import functools
-import weakref
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,14 +8,14 @@ from jaxtyping import Float, Int
 
 from jaxprobe.analyses.general import compare
 from jaxprobe.analyses.general.compare import Contrast, Seeds
+from jaxprobe.analyses.held_out.tasks.features import HeldOutFeature, Level
+from jaxprobe.analyses.held_out.tasks.task import HeldOutTask
 from jaxprobe.analyses.statistics import scoring
 from jaxprobe.analyses.statistics.intervals import sign_flip_test
 from jaxprobe.results.predictions import Answers
 from jaxprobe.results.tables import Row
-from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
-from jaxprobe.tasks.held_out.task import HeldOutTask
 
-RESAMPLES = 2000
+_RESAMPLES = 2000
 _TAIL = 0.025
 
 # 1 for a right vote and 0 for a wrong one; between them for a mean over seeds.
@@ -36,17 +35,17 @@ class Resamples:
     """
 
     def __init__(self, task: HeldOutFeature, level: Level) -> None:
-        self._task, families = task, level.atlas.families
+        families = level.atlas.families
         weights = _exponentials(0, int(task.languages.max()) + 1)[:, task.languages]
         if level.settings.resample == "families":
             weights = weights * _exponentials(1, len(families))[:, families[task.languages]]
         totals = weights @ np.eye(task.classes)[task.labels]
-        self._shares = weights / totals[:, task.labels] / task.classes
+        shares = weights / totals[:, task.labels] / task.classes
         # Each class gains one imagined language, which takes the side of the bound. So votes that
         # are all right still have an interval, as they do in Clopper and Pearson's.
         imagined = _exponentials(2, task.classes)
         real = totals / (totals + imagined)
-        self._real_shares = self._shares * real[:, task.labels]
+        self._real_shares = shares * real[:, task.labels]
         self._imagined_share = 1 - real.mean(1)
 
     def interval(self, hits: Hits) -> tuple[float, float]:
@@ -63,20 +62,16 @@ class Resamples:
         return float(low), float(np.quantile(real + self._imagined_share, 1 - _TAIL))
 
 
+# A feature's probes are scored one after another.
+@functools.lru_cache(maxsize=4)
 def resamples(level: Level, feature: HeldOutFeature) -> Resamples:
-    known = _resamples.setdefault(level, {})
-    if feature not in known:
-        known[feature] = Resamples(feature, level)
-    return known[feature]
-
-
-_resamples = weakref.WeakKeyDictionary[Level, dict[HeldOutFeature, Resamples]]()
+    return Resamples(feature, level)
 
 
 @functools.lru_cache(maxsize=32)
 def _exponentials(stream: int, count: int) -> Float[np.ndarray, "resample count"]:
     """Fixed draws, so that an interval depends on nothing but the votes. More extend fewer."""
-    return np.random.default_rng(stream).exponential(size=(count, RESAMPLES)).T
+    return np.random.default_rng(stream).exponential(size=(count, _RESAMPLES)).T
 
 
 def vote_hits(voter: str, feature: HeldOutFeature, votes: Int[np.ndarray, "voter"]) -> Hits:
@@ -87,12 +82,20 @@ def vote_hits(voter: str, feature: HeldOutFeature, votes: Int[np.ndarray, "voter
     return hits
 
 
+def score_votes(
+    key: Row, metric: str, feature: HeldOutFeature, level: Level, votes: Int[np.ndarray, "voter"]
+) -> Row:
+    """Balanced accuracy, which is nan if the languages lack some class."""
+    if len(set(feature.labels)) < feature.classes:
+        return key.scored(metric, np.nan, len(votes))
+    hits = vote_hits(key.encoder, feature, votes)
+    row = key.scored(metric, float(balanced_accuracy(feature, hits)), len(hits))
+    return row.within(resamples(level, feature).interval(hits))
+
+
 @scoring.scores_for.register
 def _score_held_out(task: HeldOutTask, answers: Answers) -> Iterator[Row]:
-    key, votes = answers.key, answers.predictions
-    hits = vote_hits(key.encoder, task.feature, votes)
-    row = key.scored(task.metric, float(balanced_accuracy(task.feature, hits)), len(hits))
-    yield row.within(resamples(task.level, task.feature).interval(hits))
+    yield score_votes(answers.key, task.metric, task.feature, task.level, answers.predictions)
 
 
 @compare.contrast_for.register(HeldOutTask)

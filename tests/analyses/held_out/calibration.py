@@ -1,197 +1,237 @@
-"""Measures the error rates in docs/results.md, on the languages and features of a real run.
+"""Measures the verdicts' error rates, on an encoder's real vectors of the languages that it saw.
 
-python -m tests.analyses.held_out.calibration [--runs=300] [--corpus=sib200] [--labels=grambank]
+python -m tests.analyses.held_out.calibration [--labels=grambank] [--encoder=mbert] [--runs=200]
+
+Ridge depends on the vectors only through each fold's kernels, so the worlds are added to those.
 """
 
 import argparse
-import concurrent.futures
-import dataclasses
-import multiprocessing
-import os
 
 import numpy as np
 import threadpoolctl
 
-from jaxprobe.analyses.held_out import conditional
-from jaxprobe.analyses.held_out.judging import obstacles, weigh
-from jaxprobe.analyses.held_out.ridge import votes
-from jaxprobe.analyses.statistics.intervals import balanced_accuracy, resamples
-from jaxprobe.runs.configs import load_configs
-from jaxprobe.runs.experiments import load_experiments
-from jaxprobe.tasks.held_out.features import Level
+import jaxprobe
+from jaxprobe.analyses.held_out import breakdowns, ridge
+from jaxprobe.analyses.held_out.conditional import (
+    Contrasts,
+    Measurements,
+    draw_signs,
+    measure,
+    weigh,
+)
+from jaxprobe.analyses.held_out.confounds import find_confounds
+from jaxprobe.analyses.held_out.tasks.source import load, named_features
+from jaxprobe.data.labels.features import Labels
+from jaxprobe.data.languages import varieties_of
+from jaxprobe.encoders.names import parse_encoder_name
+from jaxprobe.runs.configs import load_config
+from jaxprobe.system.devices import precisely
 from tests.analyses.held_out import histories, worlds
 
-# These runs share a draw of the vectors, whose sweep is the dearest step. Each has its own labels.
-RUNS_PER_ENCODER = 10
-# Planted runs take these features in turn.
-TYPICAL_FEATURES = 10
+# These runs share a draw of a world, such as its borders. Each has its own labels.
+RUNS_PER_WORLD = 10
+_TRIES_PER_LABELLING = 8
 
 
-def with_labels(real, labellings):
-    """`labellings` gives the languages and their labels, by feature."""
-    values = {
-        feature: {real.atlas.codes[language]: str(labels[language]) for language in languages}
-        for feature, (languages, labels) in labellings.items()
-    }
-    return dataclasses.replace(real, values=values)
-
-
-def like(real, task, draw_labels):
-    """Labels with a real task's class shares: the first draw that keeps all its languages."""
-    units = real.atlas.groups("language")
-    first = np.unique(units, return_index=True)[1][units]  # a language's scripts share its label
-    for _ in range(20):
-        labels = draw_labels(np.bincount(task.labels) / len(task.labels))[first]
-        own, groups = labels[task.languages], real.groups[task.languages]
-        spreads = [len(set(groups[own == value])) for value in set(own)]
-        if len(spreads) > 1 and min(spreads) >= real.settings.min_groups:
-            break
-    return task.languages, labels
-
-
-def like_real_features(real, draw_labels):
-    return with_labels(real, {task.feature: like(real, task, draw_labels) for task in real.tasks})
-
-
-def false_alarms(real, world, runs, random, layers=worlds.LAYERS):
-    """For each run of a confounded world: any positive verdict; features tested; mean score."""
-    outcomes = []
-    for encoder in range(runs // RUNS_PER_ENCODER):
-        means, draw_labels = world(real.atlas, random)
-        levels = [like_real_features(real, draw_labels) for _ in range(RUNS_PER_ENCODER)]
-        swept = worlds.sweeps(levels, means, random, noise=(0.03, 0.3)[encoder % 2], layers=layers)
-        for level, own in zip(levels, swept, strict=True):
-            found = not all(map(obstacles, weigh(level, own)))
-            scores = [first_layer(level, own, index)[1] for index in range(len(level.tasks))]
-            outcomes.append((found, len(scores), np.mean(scores)))
-    return np.array(outcomes)
-
-
-def typical_features(real):
-    """Two-class features from the middle half by the size of the smaller class, evenly spaced."""
-    tasks = [task for task in real.tasks if task.classes == 2]
-    tasks.sort(key=lambda task: np.bincount(task.labels).min())
-    places = np.linspace(0.25, 0.75, TYPICAL_FEATURES) * (len(tasks) - 1)
-    return [tasks[round(place)] for place in places]
-
-
-def planted(real, task, strength, random, background, draw_labels=None, layers=worlds.LAYERS):
-    """A level with one feature, and vectors that hold it. By default it has its real labels."""
-    labels = np.zeros(len(real.atlas), int)
-    labels[task.languages] = task.labels
-    while True:
-        if draw_labels:
-            labels = like(real, task, draw_labels(real.atlas, random)[1])[1]
-        level = with_labels(real, {"planted": (task.languages, labels)})
-        if level.tasks:
-            break
-    means = worlds.plant(background(real.atlas, random), labels, strength, random)
-    return level, worlds.sweeps([level], means, random, layers=layers)[0]
-
-
-def first_layer(level, layers, index=0):
-    """Which of a task's languages it gets right, and its balanced accuracy."""
-    task = level.tasks[index]
-    hits = votes(layers[0].maps[index][None], task, level.groups)[0] == task.labels
-    return hits, balanced_accuracy(task, hits)
-
-
-def strength_for(score, real, task, random, background, draw_labels=None):
-    """The strength at which one layer has this balanced accuracy on average, from a pilot."""
-    strengths, scores = np.linspace(1, 5.5, 40), []
-    for strength in strengths:
-        level, layers = planted(real, task, strength, random, background, draw_labels, layers=1)
-        scores.append(first_layer(level, layers)[1])
-    curve = np.polynomial.Polynomial.fit(strengths, scores, 3)(strengths)
-    return float(np.interp(score, np.maximum.accumulate(curve), strengths))
-
-
-def planted_runs(real, task, strength, runs, random, background, draw_labels=None, **options):
-    """For each run: found; the score and its interval; the effect, its interval, the detectable.
-
-    The feature is corrected for all the real features, on vectors that hold none of them.
-    """
-    (layers,) = worlds.sweeps([real], background(real.atlas, random), random, **options)
-    others, outcomes = conditional.measure(real, layers), []
-    for _ in range(runs):
-        level, layers = planted(real, task, strength, random, background, draw_labels, **options)
-        evidence = conditional.correct([*conditional.measure(level, layers), *others])[0]
-        hits, score = first_layer(level, layers)
-        interval = resamples(level, level.tasks[0]).interval(hits)
-        outcomes.append((not obstacles(evidence), score, *interval, *evidence.effect))
-    return np.array(outcomes)
-
-
-def coverage(outcomes):
-    """How often the intervals of the score and the effect hold what such a run has on average."""
+def changed(folds, change):
     return [
-        np.mean((lows <= values.mean()) & (values.mean() <= highs))
-        for values, lows, highs in (outcomes[:, 1:4].T, outcomes[:, 4:7].T)
+        fold._replace(kernels=ridge.Kernels(*(change(np.asarray(own)) for own in fold.kernels)))
+        for fold in folds
     ]
 
 
-def report_alarms(real, world, options, random):
-    alarms, features, score = false_alarms(real, world, options.runs, random, options.layers).T
-    return (
-        f"{world.__name__}: any verdict in {alarms.sum():.0f} of {len(alarms)} runs; "
-        f"{features.mean():.0f} features a run, mean score {score.mean():.2f}"
+def with_dimensions(folds, values, strength):
+    """The languages' means gain these dimensions, at `strength` times the others' variance."""
+    centred = values - values.mean(0)
+    gram = centred @ centred.T
+    variance = np.mean([np.trace(np.asarray(fold.kernels.train)[0]) for fold in folds])
+    return changed(folds, lambda kernel: kernel + strength * variance * gram / gram.trace())
+
+
+def fitted(level, folds, tasks):
+    """The tasks' maps, and the confounds."""
+    everyone = np.ones(len(level.atlas), bool)
+    with precisely():
+        layer = ridge.sweep(folds, tasks, everyone)
+    return layer.maps, find_confounds(level.atlas, layer.similarity, everyone)
+
+
+def signs_for(level):
+    return draw_signs(level.settings.draws, len(level.atlas))
+
+
+def like(level, task, draw_labels, count):
+    """Up to `count` labellings with a task's languages and class shares, that could be tested."""
+    units = level.atlas.groups("language")
+    first = np.unique(units, return_index=True)[1][units]  # a language's scripts share its label
+    shares = np.bincount(task.labels) / len(task.labels)
+    labels = draw_labels(shares, _TRIES_PER_LABELLING * count)[:, first[task.languages]]
+    in_group = np.eye(level.groups.max() + 1)[level.groups[task.languages]]
+    spreads = ((labels[:, None] == np.arange(task.classes)[:, None]) @ in_group > 0).sum(2)
+    is_thin = (spreads > 0) & (spreads < level.settings.min_groups)
+    return labels[~is_thin.any(1) & (np.count_nonzero(spreads, axis=1) > 1)][:count]
+
+
+def false_alarms(level, fit, draw_labels, named=()):
+    """For each run: any verdict among all features; any among those named; features tested."""
+    (maps, confounds), signs = fit, signs_for(level)
+    found = {}
+    for task, map_ in zip(level.tasks, maps, strict=True):
+        if len(labellings := like(level, task, draw_labels, RUNS_PER_WORLD)):
+            found[task.feature] = measure(map_, task, confounds, signs, labellings)
+    outcomes = []
+    for run in range(RUNS_PER_WORLD):
+        own = {
+            name: all_runs.of([run]) for name, all_runs in found.items() if run < len(all_runs.z)
+        }
+        sets = (own.values(), [own[name] for name in named if name in own])
+        outcomes.append([*(any_verdict(parts) for parts in sets), len(own)])
+    return np.array(outcomes)
+
+
+def any_verdict(parts):
+    return bool(parts) and not all(own.obstacles for own in weigh([Measurements.joined(parts)]))
+
+
+def unrelated(level, folds, random):
+    """The same vectors with each pattern of the confounds flipped at random.
+
+    They follow ancestry, script and area as closely as before, but no longer the real labels.
+    """
+    centring = np.eye(len(level.atlas)) - 1 / len(level.atlas)
+    patterns = np.linalg.eigh(centring @ fitted(level, [], [])[1].recorded @ centring)[1]
+    flip = patterns * random.choice([-1, 1], len(patterns)) @ patterns.T
+    return changed(folds, lambda kernel: flip @ kernel @ flip.T)
+
+
+def planted(level, background, task, strength):
+    """The measurement of a feature that is added to the vectors, and the effect that was planted.
+
+    Each held-out score is what the probe reads from the added dimensions, plus noise from the
+    rest. The planted effect is the correlation with noise that does not lean either way.
+    """
+    values = np.tile(np.bincount(task.labels) / len(task.labels), (len(level.atlas), 1))
+    values[task.languages] = np.eye(task.classes)[task.labels]
+    folds = with_dimensions(background, values, strength)
+    without_signal = [
+        fold._replace(kernels=fold.kernels._replace(test=plain.kernels.test))
+        for fold, plain in zip(folds, background, strict=True)
+    ]
+    ((map_,), confounds), ((noise_map,), _) = (
+        fitted(level, own, [task]) for own in (folds, without_signal)
     )
+    among = np.ix_(task.languages, task.languages)
+    contrasts = Contrasts(confounds.units[task.languages], confounds.recorded[among])
+    labels = contrasts.of_labels(task.labels[None], task.classes)
+    signal, noise = (labels @ contrasts.to_scores(own) for own in (map_ - noise_map, noise_map))
+    labels, signal, noise = ((own * contrasts.weights).ravel() for own in (labels, signal, noise))
+    effect = signal @ labels / np.sqrt((labels @ labels) * (signal @ signal + noise @ noise))
+    return measure(map_, task, confounds, signs_for(level)), effect
 
 
-def report_by_genus(real, world, options, random):
-    """Grambank's nearest thing to genera, with a fifth of the runs since it has more folds."""
-    fewer = argparse.Namespace(**vars(options) | {"runs": max(options.runs // 5, RUNS_PER_ENCODER)})
-    level = dataclasses.replace(real, name="subgroup:2")
-    return f"subgroups held out, {report_alarms(level, world, fewer, random)}"
+def strength_for(effect, level, backgrounds, task):
+    """The strength that plants this effect on average."""
+    low, high = np.log([1e-3, 30])
+    for _ in range(9):
+        middle = (low + high) / 2
+        found = np.mean([planted(level, own, task, np.exp(middle))[1] for own in backgrounds])
+        low, high = (middle, high) if found < effect else (low, middle)
+    return np.exp((low + high) / 2)
 
 
-def report_planted(real, setting, options, random):
-    (score, draw_labels), parts = setting, []
-    world, runs = (histories.background, draw_labels), -(-options.runs // TYPICAL_FEATURES)
-    for task in typical_features(real):
-        strength = score and strength_for(score, real, task, random, *world)
-        parts.append(
-            planted_runs(real, task, strength, runs, random, *world, layers=options.layers)
+def planted_runs(level, backgrounds, tasks, effect):
+    """For each run: found among `tasks`; among all; covered; planted; the estimate; its low end."""
+    maps, confounds = fitted(level, backgrounds[0], level.tasks)
+    others = {
+        task: measure(map_, task, confounds, signs_for(level))
+        for task, map_ in zip(level.tasks, maps, strict=True)
+    }
+    outcomes = []
+    for task in tasks:
+        strength = effect and strength_for(effect, level, backgrounds[:3], task)
+        for background in backgrounds:
+            found, value = planted(level, background, task, strength)
+            among_named, among_all = (
+                weigh([Measurements.joined([found, *(others[o] for o in set_ if o is not task)])])[
+                    0
+                ]
+                for set_ in (tasks, level.tasks)
+            )
+            low, high = among_all.interval
+            verdicts = not among_named.obstacles, not among_all.obstacles
+            outcomes.append([*verdicts, low <= value <= high, value, among_all.effect, low])
+    return np.array(outcomes), others
+
+
+def seen_vectors(options):
+    """The level on the encoder's own languages, and the folds of its middle layer."""
+    keys = {key: getattr(options, key) for key in ("corpus", "labels", "glottolog", "cache_dir")}
+    config = load_config("world", keys | {"held_out.draws": options.draws})
+    codes = load(config).tasks[0].level.atlas.codes
+    listed = breakdowns.pretrained_on(config, parse_encoder_name(options.encoder))
+    seen = tuple(own for code in listed for own in varieties_of(code, codes))
+    task = load(config.model_copy(update={"languages": seen})).tasks[0]
+    level, texts = task.level, [sentence.text for sentence in task.halves.sentences]
+    encoded = jaxprobe.encode(
+        options.encoder, texts, layers=options.layer, cache_dir=config.cache_dir
+    )
+    rows, everyone = task.halves.rows_by_half(level.atlas.codes), np.ones(len(level.atlas), bool)
+    with precisely():
+        vectors = worlds.ArrayVectors(encoded[options.layer])
+        return level, list(ridge.kernel_folds(vectors, rows, level.groups, everyone, 0.3, True))
+
+
+def report(level, folds, runs, random):
+    named = named_features(Labels({}, level.values), ["word_order"])
+    tasks = [task for task in level.tasks if task.feature in named]
+    print(f"{len(level.atlas)} languages, {len(level.tasks)} features, {len(tasks)} of word order")
+    real = fitted(level, folds, level.tasks)
+    for world in (*histories.CONFOUNDED, *worlds.CONFOUNDED):
+        plain, added = [], []
+        for number in range(runs // RUNS_PER_WORLD):
+            means, draw_labels = world(level.atlas, random)
+            plain.extend(false_alarms(level, real, draw_labels, named))
+            if number % 2:  # these are dearer, so they get half the runs
+                fit = fitted(level, with_dimensions(folds, means, 1), level.tasks)
+                added.extend(false_alarms(level, fit, draw_labels))
+        any_, any_named, features = np.sum(plain, 0)
+        print(
+            f"{world.__name__}: any verdict in {any_} of {len(plain)} runs, with "
+            f"{features / len(plain):.0f} features each, and in {any_named} with word_order named; "
+            f"in {np.sum(added, 0)[0]} of {len(added)} with the world added to the vectors",
+            flush=True,
         )
-    found, mean, _, _, effect, _, _, detectable = (outcomes := np.vstack(parts)).mean(0)
-    covered = np.mean([coverage(part) for part in parts], 0)
-    return (
-        f"planted at {score or 'nothing'}, {draw_labels.__name__ if draw_labels else 'real'} "
-        f"labels: found in {found:.1%} of {len(outcomes)} runs; mean score {mean:.3f}, covered in "
-        f"{covered[0]:.1%}; mean effect {effect:.2f}, covered in {covered[1]:.1%}; detectable "
-        f"{detectable:.2f}"
-    )
-
-
-def _report(number, report, *arguments):
-    with threadpoolctl.threadpool_limits(1):
-        return report(*arguments, np.random.default_rng([arguments[-1].seed, number]))
+    backgrounds = [unrelated(level, folds, random) for _ in range(-(-runs // len(tasks)))]
+    for effect in (0, 0.4, 0.6, 0.8):
+        outcomes, others = planted_runs(level, backgrounds, tasks, effect)
+        among_named, among_all, covered, value, estimate, _ = outcomes.mean(0)
+        print(
+            f"planted {value:.2f}, estimated {estimate:.2f}, covered in {covered:.1%} of "
+            f"{len(outcomes)} runs; found in {among_named:.1%} with word_order named, and in "
+            f"{among_all:.1%} among all features",
+            flush=True,
+        )
+    failed = [
+        task.feature
+        for task in level.tasks
+        if weigh(
+            [Measurements.joined([planted(level, backgrounds[0], task, 3)[0], *others.values()])]
+        )[0].obstacles
+    ]
+    print(f"Not found under a very strong signal: {', '.join(failed) or 'none'}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    defaults = {"corpus": "sib200", "labels": "grambank", "runs": 300, "layers": 2, "draws": 199}
-    for name, default in (defaults | {"seed": 2718, "glottolog": ""}).items():
+    defaults = {"corpus": "sib200", "labels": "grambank", "encoder": "mbert", "layer": 6}
+    for name, default in (defaults | {"runs": 200, "draws": 199, "seed": 2718}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
+    parser.add_argument("--glottolog")
+    parser.add_argument("--cache_dir")
     options = parser.parse_args()
-    keys = {"corpus": options.corpus, "labels": options.labels, "held_out.draws": options.draws}
-    (experiment,) = load_experiments(
-        load_configs("world", keys | {"glottolog": options.glottolog or None})
-    )
-    level = experiment.tasks[0].level
-    real = Level(level.atlas, level.name, level.values, level.settings)
-    settings = [(0.85, None), (0.85, histories.blend), (0.7, None), (0, histories.blend)]
-    work = [(report_alarms, world) for world in histories.CONFOUNDED]
-    work += [(report_by_genus, histories.descent)]
-    work += [(report_planted, setting) for setting in settings]
-    context = multiprocessing.get_context("spawn")  # JAX does not survive a fork
-    with concurrent.futures.ProcessPoolExecutor(os.cpu_count(), context) as pool:
-        futures = [
-            pool.submit(_report, number, report, real, subject, options)
-            for number, (report, subject) in enumerate(work)
-        ]
-        for future in concurrent.futures.as_completed(futures):
-            print(future.result(), flush=True)
+    level, folds = seen_vectors(options)
+    with threadpoolctl.threadpool_limits(1):
+        report(level, folds, options.runs, np.random.default_rng(options.seed))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
-"""Worlds that grow from a history of change and contact. No test was tuned on these.
+"""Worlds that grow from a history of change and contact.
 
-Like those of worlds.py, each gives the languages' mean vectors, and a function from class shares
-to labels. Vectors and labels never depend on each other, only on the same confound.
+Each gives the languages' mean vectors, and a function from class shares to any number of
+labellings. Vectors and labels never depend on each other, only on the same confound.
 """
 
 import numpy as np
 
-from jaxprobe.tasks.held_out.atlas import Atlas
+from jaxprobe.analyses.held_out.tasks.atlas import Atlas
 
 WIDTH = 64
 
@@ -25,12 +25,18 @@ def _bent(means, random):
     )
 
 
-def _cut(heights, shares, atlas, random):
-    """Classes by rank, after noise of a random size that a language's scripts share."""
-    units = atlas.groups("language")
-    noise = random.uniform(0, 0.7) * heights.std() * random.logistic(size=units.max() + 1)[units]
-    heights = heights + noise
-    return np.searchsorted(np.quantile(heights, np.cumsum(shares)[:-1]), heights)
+def _cut(heights, shares, random):
+    """Classes by rank, after noise of a random size. `heights` has a row for each labelling."""
+    sizes = random.uniform(0, 0.7, (len(heights), 1)) * heights.std(1, keepdims=True)
+    ranks = (heights + sizes * random.logistic(size=heights.shape)).argsort(1).argsort(1)
+    return np.searchsorted(np.cumsum(shares)[:-1], (ranks + 0.5) / heights.shape[1])
+
+
+def _following(traits, weights, random):
+    """A world in which vectors and labels both follow these traits of the languages."""
+    return _bent(traits, random), lambda shares, count: _cut(
+        weights(size=(count, traits.shape[1])) @ traits.T, shares, random
+    )
 
 
 def descent(atlas, random):
@@ -43,13 +49,12 @@ def descent(atlas, random):
         for nodes, own in zip(steps, lengths, strict=True)
     )
 
-    def labels(shares):
-        rate, state = random.lognormal(-1.2, 0.8), np.zeros(len(atlas), int)
+    def labels(shares, count):
+        rates, state = random.lognormal(-1.2, 0.8, (count, 1)), np.zeros((count, len(atlas)))
         for depth, (nodes, own) in enumerate(zip(steps, lengths, strict=True)):
-            jumps = (random.exponential(size=len(own)) < rate * own) | (depth == 0)
-            fresh = random.choice(len(shares), len(own), p=shares)
-            state = np.where(jumps[nodes], fresh[nodes], state)
-        return state
+            jumps = (random.exponential(size=(count, len(own))) < rates * own) | (depth == 0)
+            state = np.where(jumps[:, nodes], random.random(jumps.shape)[:, nodes], state)
+        return np.searchsorted(np.cumsum(shares)[:-1], state)
 
     return _bent(drift, random), labels
 
@@ -57,9 +62,7 @@ def descent(atlas, random):
 def writing(atlas, random):
     """Scripts resemble each other by degrees, and make a value likelier without deciding it."""
     traits = random.normal(size=(atlas.scripts.max() + 1, 4))[atlas.scripts]
-    return _bent(traits, random), lambda shares: _cut(
-        traits @ random.normal(size=4), shares, atlas, random
-    )
+    return _following(traits, random.normal, random)
 
 
 def trends(atlas, random):
@@ -67,19 +70,14 @@ def trends(atlas, random):
     centres = atlas.points[random.choice(np.flatnonzero(atlas.located), 6)]
     distances = 6371 * np.linalg.norm(atlas.points[:, None] - centres, axis=2)
     fields = np.c_[atlas.points[:, 2], np.exp(-distances / random.uniform(1000, 6000, 6))]
-    fields /= fields.std(0)
-    return _bent(fields, random), lambda shares: _cut(
-        fields @ random.normal(size=7), shares, atlas, random
-    )
+    return _following(fields / fields.std(0), random.normal, random)
 
 
 def borders(atlas, random):
     """Five great circles, each through two languages. Sides of them add up."""
     ends = atlas.points[random.choice(np.flatnonzero(atlas.located), (2, 5), replace=False)]
     sides = (atlas.points @ np.cross(*ends).T > 0).astype(float)
-    return _bent(sides, random), lambda shares: _cut(
-        sides @ random.laplace(size=5), shares, atlas, random
-    )
+    return _following(sides, random.laplace, random)
 
 
 def contact(atlas, random):
@@ -88,11 +86,16 @@ def contact(atlas, random):
     ties = np.exp(-atlas.kilometres / 700) * random.exponential(size=atlas.kilometres.shape)
     ties = ties / ties.sum(1, keepdims=True)
 
-    def labels(shares):
-        state = inherited(shares)
+    # A stock of each language's lenders, drawn once, since that is the dearest step.
+    lenders = np.array([random.choice(len(atlas), 256, p=own) for own in ties])
+    languages = np.arange(len(atlas))
+
+    def labels(shares, count):
+        state = inherited(shares, count)
         for _ in range(3):
-            lenders = (ties.cumsum(1)[:, :-1] < random.random((len(atlas), 1))).sum(1)
-            state = np.where(random.random(len(atlas)) < 0.3, state[lenders], state)
+            chosen = lenders[languages, random.integers(256, size=state.shape)]
+            lent = np.take_along_axis(state, chosen, 1)
+            state = np.where(random.random(state.shape) < 0.3, lent, state)
         return state
 
     return np.linalg.matrix_power(0.7 * np.eye(len(atlas)) + 0.3 * ties, 3) @ means, labels
@@ -102,9 +105,10 @@ def blend(atlas, random):
     """The vectors hold all five. Parts of the world take a feature from different ones."""
     means, draws = zip(*(one(atlas, random) for one in _SINGLE), strict=True)
 
-    def labels(shares):
-        first, second = (draws[index](shares) for index in random.integers(len(draws), size=2))
-        return np.where(random.random(len(atlas))[atlas.branches] < 0.7, first, second)
+    def labels(shares, count):
+        kinds = random.integers(len(draws), size=2)
+        first, second = (draws[kind](shares, count) for kind in kinds)
+        return np.where(random.random(first.shape)[:, atlas.branches] < 0.7, first, second)
 
     return sum(means) / len(means) ** 0.5, labels
 
@@ -128,9 +132,3 @@ def misrecorded(atlas, random):
 
 _SINGLE = (descent, writing, trends, borders, contact)
 CONFOUNDED = (*_SINGLE, blend, misrecorded)
-
-
-def background(atlas, random):
-    """For planting in: a blend, and as much again that is each language's own."""
-    confounds, _ = blend(atlas, random)
-    return 0.5 * confounds + 0.5 * random.normal(size=confounds.shape)

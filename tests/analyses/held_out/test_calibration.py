@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from jaxprobe.analyses.held_out import judging
-from jaxprobe.tasks.held_out.atlas import Atlas, Language
-from jaxprobe.tasks.held_out.features import Level
-from jaxprobe.tasks.held_out.settings import HeldOutSettings
+from jaxprobe.analyses.held_out.ridge import class_scores
+from jaxprobe.analyses.held_out.scoring import balanced_accuracy, resamples
+from jaxprobe.analyses.held_out.tasks.atlas import Atlas, Language
+from jaxprobe.analyses.held_out.tasks.features import Level
+from jaxprobe.analyses.held_out.tasks.settings import HeldOutSettings
 from tests.analyses.held_out import calibration, histories, worlds
 
 GENUS_SIZES = [
@@ -49,67 +50,83 @@ def experiment():
         str(feature): {one.code: str(random.integers(2 + feature % 2)) for one in languages}
         for feature in range(12)
     }
-    return Level(Atlas(languages), "family", values, HeldOutSettings(test="conditional", draws=999))
+    return Level(Atlas(languages), "family", values, HeldOutSettings(draws=199))
 
 
-def with_test(experiment, test):
-    return dataclasses.replace(experiment, settings=HeldOutSettings(test=test, draws=999))
+def hits(level, task, map_):
+    groups = level.groups[task.languages]
+    return class_scores(map_, task, groups[:, None] != groups).argmax(1) == task.labels
 
 
-@pytest.mark.parametrize("test", ["conditional", "controls"])
 @pytest.mark.parametrize(
-    ("world", "lowest_score"), [(worlds.ancestry, 0), (worlds.script, 0.6), (worlds.regions, 0.6)]
+    ("world", "lowest_score"),
+    [
+        (worlds.ancestry, 0),
+        (worlds.script, 0.6),
+        (worlds.regions, 0.6),
+        (histories.misrecorded, 0.5),
+    ],
 )
-def test_confounds_raise_scores_but_give_no_verdicts(experiment, test, world, lowest_score):
-    alarms, features, scores = calibration.false_alarms(
-        with_test(experiment, test), world, 20, np.random.default_rng(1)
-    ).T
+def test_confounds_raise_scores_but_give_no_verdicts(experiment, world, lowest_score):
+    random, outcomes, scores = np.random.default_rng(1), [], []
+    for noise in (0.03, 0.3):
+        means, draw_labels = world(experiment.atlas, random)
+        folds = worlds.folds(experiment, means, random, noise)
+        fit = calibration.fitted(experiment, folds, experiment.tasks)
+        outcomes.extend(calibration.false_alarms(experiment, fit, draw_labels))
+        for labels in calibration.like(experiment, experiment.tasks[0], draw_labels, 20):
+            task = dataclasses.replace(experiment.tasks[0], labels=labels)
+            scores.append(balanced_accuracy(task, hits(experiment, task, fit[0][0])))
+    alarms, _, features = np.transpose(outcomes)
+    assert len(alarms) == 20
     assert alarms.sum() <= 3  # a true rate of 5% gives more one time in 60
     assert features.mean() > 8
-    assert scores.mean() > lowest_score
+    assert np.mean(scores) > lowest_score
 
 
-def test_a_poor_record_of_many_confounds_gives_no_verdicts(experiment):
-    random = np.random.default_rng(1)
-    alarms, _, scores = calibration.false_alarms(experiment, histories.misrecorded, 20, random).T
-    assert alarms.sum() <= 3
-    assert scores.mean() > 0.5
+@pytest.fixture(scope="module")
+def planting(experiment):
+    """Three features that are mostly inherited, and vectors that hold none of them."""
+    random, atlas = np.random.default_rng(1), experiment.atlas
+    labellings = calibration.like(
+        experiment, experiment.tasks[0], worlds.ancestry(atlas, random)[1], 3
+    )
+    tasks = [dataclasses.replace(experiment.tasks[0], labels=labels) for labels in labellings]
+    backgrounds = [
+        worlds.folds(experiment, worlds.background(atlas, random), random) for _ in range(12)
+    ]
+    return backgrounds, tasks
 
 
-def inherited(atlas, random):
-    return None, lambda shares: worlds.tree_labels(atlas, shares, random, keeps=0.75)
+def test_a_planted_effect_is_found_and_its_interval_covers_it(experiment, planting):
+    outcomes, _ = calibration.planted_runs(experiment, *planting, 0.8)
+    _, found, covered, planted, _, low = outcomes.mean(0)
+    assert planted == pytest.approx(0.8, abs=0.04)
+    assert found >= 0.8
+    assert covered >= 0.9
+    assert low > 0.4
 
 
-def planted_runs(experiment, strength, runs):
-    random, world = np.random.default_rng(1), (worlds.background, inherited)
-    return calibration.planted_runs(experiment, experiment.tasks[0], strength, runs, random, *world)
+def test_with_nothing_planted_the_effect_is_zero_and_not_below(experiment, planting):
+    outcomes, _ = calibration.planted_runs(experiment, *planting, 0)
+    _, found, covered, planted, estimate, _ = outcomes.mean(0)
+    assert (found, planted) == (0, 0)
+    assert covered >= 0.9
+    assert abs(estimate) < 0.05  # about two standard errors
 
 
-def test_a_planted_signal_is_found(experiment):
-    found, scores, *_ = planted_runs(experiment, 3.05, 20).T
-    assert scores.mean() == pytest.approx(0.9, abs=0.04)
-    assert found.mean() >= 0.8
-
-
-def test_the_controls_test_finds_it_too(experiment):
-    random, found = np.random.default_rng(1), []
-    real = with_test(experiment, "controls")
-    for _ in range(20):
-        level, layers = calibration.planted(
-            real, real.tasks[0], 3.05, random, worlds.background, inherited
-        )
-        (spelling,) = worlds.sweeps(
-            [level], worlds.background(real.atlas, random), random, layers=1
-        )
-        ((evidence, _, _, unbeaten),) = judging.examine(level, layers, {"char_ngrams": spelling})
-        corrected = evidence._replace(adjusted_p=evidence.p * len(real.tasks))
-        found.append(not (unbeaten or judging.obstacles(corrected)))
-    assert np.mean(found) >= 0.8
-
-
-def test_intervals_cover_and_still_exclude_something(experiment):
-    outcomes = planted_runs(experiment, 2.3, 60)
-    assert min(calibration.coverage(outcomes)) >= 0.9
-    _, _, lowest_score, _, _, lowest_effect, _, _ = outcomes.mean(0)
-    assert lowest_score > 0.5
-    assert lowest_effect > 0
+def test_the_scores_interval_covers_and_still_excludes_chance(experiment, planting):
+    backgrounds, tasks = planting
+    covered, lows = [], []
+    for task in tasks:
+        folds = (calibration.with_dimensions(own, task.labels[:, None], 0.1) for own in backgrounds)
+        right = [
+            hits(experiment, task, calibration.fitted(experiment, one, [task])[0][0])
+            for one in folds
+        ]
+        low, high = np.transpose([resamples(experiment, task).interval(own) for own in right])
+        mean = balanced_accuracy(task, np.mean(right, 0))
+        covered.extend((low <= mean) & (mean <= high))
+        lows.extend(low)
+    assert np.mean(covered) >= 0.9
+    assert np.mean(lows) > 0.5

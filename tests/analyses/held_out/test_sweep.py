@@ -4,13 +4,13 @@ import sklearn.metrics
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
-from jaxprobe.analyses.general import baselines as controls
-from jaxprobe.analyses.held_out import ridge as held_out_ridge
-from jaxprobe.analyses.held_out.redrawing import Inheritance
+from jaxprobe.analyses.held_out import controls, ridge
+from jaxprobe.analyses.held_out.scoring import balanced_accuracy, vote_hits
+from jaxprobe.analyses.held_out.tasks.atlas import Atlas, Language
+from jaxprobe.analyses.held_out.tasks.features import HeldOutFeature, make_task, same_tasks
 from jaxprobe.analyses.statistics.intervals import balanced_accuracy
 from jaxprobe.analyses.statistics.scoring import vote_hits
-from jaxprobe.tasks.held_out.atlas import Atlas, Language
-from jaxprobe.tasks.held_out.features import HeldOutFeature, make_task, same_tasks
+from jaxprobe.system.devices import precisely
 from jaxprobe.vectors.matrices import ArrayVectors
 
 GROUPS = np.array([0, 0, 0, 0, 1, 1, 2, 3, 3, 4, 5, 5])
@@ -18,8 +18,10 @@ LABELS = np.array([0, 1, 2, 0, 1, 0, 2, 0, 1, 2, 0, 0])
 TASK = HeldOutFeature("f", ("a", "b", "c"), np.arange(12), LABELS)
 
 
-@pytest.mark.parametrize("standardise", [False, True])
-def test_held_out_scores_match_scikit_learn_on_the_sentences(standardise):
+@pytest.mark.parametrize(
+    ("standardise", "unseen"), [(False, []), (True, []), (True, [3, 7, 10, 11])]
+)
+def test_held_out_scores_match_scikit_learn_on_the_sentences(standardise, unseen):
     random = np.random.default_rng(0)
     sizes = random.integers(3, 12, size=24)
     parts = np.split(np.arange(sizes.sum()), sizes.cumsum()[:-1])
@@ -27,15 +29,16 @@ def test_held_out_scores_match_scikit_learn_on_the_sentences(standardise):
     inputs = 5 + random.normal(size=(12, 7))[language_of] + random.normal(size=(sizes.sum(), 7))
     if standardise:
         inputs *= [1, 1e4, 1, 1e-3, 1, 1, 0]
-    vectors = ArrayVectors(inputs)
-    (found,) = held_out_ridge.sweep(vectors, rows, GROUPS, [TASK], 0.3, None, standardise).maps
-    scores = held_out_ridge.class_scores(
-        found[None], held_out_ridge.one_hot(LABELS[None], 3), GROUPS
-    )[0, 0].T
+    may_train = ~np.isin(np.arange(12), unseen)
+    with precisely():
+        folds = ridge.kernel_folds(ArrayVectors(inputs), rows, GROUPS, may_train, 0.3, standardise)
+        (found,) = ridge.sweep(folds, [TASK], may_train).maps
+    trains_on = (GROUPS[:, None] != GROUPS) & may_train
+    scores = ridge.class_scores(found, TASK, trains_on)
 
     expected = np.zeros((12, 3))
     for language, half in np.ndindex(12, 2):
-        trained = np.flatnonzero(GROUPS[language] != GROUPS)
+        trained = np.flatnonzero(trains_on[language])
         train = np.concatenate([rows[half][other] for other in trained])
         owners = language_of[train]
         weights = 1 / np.bincount(owners)[owners] / len(trained)
@@ -48,7 +51,7 @@ def test_held_out_scores_match_scikit_learn_on_the_sentences(standardise):
         predicted = model.predict(scaled[rows[1 - half][language]]) - 1 / len(trained)
         expected[language] += predicted.mean(0) / 2
     np.testing.assert_allclose(scores, expected, atol=1e-6)
-    assert not found[GROUPS[:, None] == GROUPS].any()
+    assert not found[~trains_on].any()
 
 
 def test_balanced_accuracy_matches_scikit_learn():
@@ -97,13 +100,3 @@ def test_thin_values_are_dropped_and_equal_tasks_flagged():
     first, renamed, other = task("f", "xxyyz"), task("g", "2211q"), task("h", "xyxyx")
     assert (first.values, first.thin_values, len(first.languages)) == (("x", "y"), ("z",), 4)
     assert same_tasks([first, renamed, other]) == {"f": ["g"], "g": ["f"], "h": []}
-
-
-@pytest.mark.parametrize(("inherited", "agreement"), [(True, 1), (False, 0.5)])
-def test_redrawn_labels_are_as_inherited_as_the_features_own(inherited, agreement):
-    atlas = Atlas([Language(str(index), (f"F{index // 4}",)) for index in range(40)])
-    labels = (np.arange(40) // 4 if inherited else np.arange(40)) % 2
-    task = HeldOutFeature("f", ("x", "y"), np.arange(40), labels)
-    draws = Inheritance(task, atlas).draw(2000, np.random.default_rng(0))
-    assert np.mean(draws[:, 0] == draws[:, 1]) == pytest.approx(agreement, abs=0.04)
-    assert np.mean(draws[:, 0] == draws[:, 4]) == pytest.approx(0.5, abs=0.04)

@@ -36,6 +36,9 @@ class HalvedSample:
     def rows_of(self, language: str, half: int) -> Int[np.ndarray, "row"]:
         return np.array(self._rows.get((language, half), []), int)
 
+    def rows_by_half(self, languages: Sequence[str]) -> list[list[Int[np.ndarray, "row"]]]:
+        return [[self.rows_of(language, half) for language in languages] for half in HALVES]
+
     def count(self, language: str) -> int:
         return sum(len(self.rows_of(language, half)) for half in HALVES)
 
@@ -56,14 +59,12 @@ class HalvedSample:
         return digest(*([self.sentences[r].id for r in self.rows_of(language, h)] for h in HALVES))
 
 
-def draw_halves(
-    corpus: Corpus, languages: Sequence[str], size: int, seed: int, in_parallel: bool = False
-) -> HalvedSample:
+def draw_halves(corpus: Corpus, languages: Sequence[str], size: int, seed: int) -> HalvedSample:
     """Up to `size` sentences per language, ranked by a seeded hash as in the paired design.
 
     Translations are known by their links. Lists and tables may be parallel line by line, so
     sentences at the same position stay together too, which does no harm if they are not.
-    `in_parallel` ranks by position first, so that every language gets the same passages.
+    Sentences are ranked by position first, so that every language gets the same passages.
     """
     meanings = _linked_meanings(corpus, languages) if corpus.has_links else corpus.positions
     sentences: list[Sentence] = []
@@ -72,7 +73,7 @@ def draw_halves(
     for language in languages:
         texts = corpus.sentences[language]
         keys = [text_digest(str(seed), language, text) for text in texts]
-        for index, place in enumerate(corpus.positions.get(language, ()) if in_parallel else ()):
+        for index, place in enumerate(corpus.positions.get(language, ())):
             if place:
                 keys[index] = text_digest(str(seed), place) + keys[index]
         for rank, index in sorted((key, index) for index, key in enumerate(keys))[:size]:

@@ -5,16 +5,16 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from jaxprobe.analyses.held_out.tasks.atlas import Atlas, Language
+from jaxprobe.analyses.held_out.tasks.creoles import place_creoles
+from jaxprobe.analyses.held_out.tasks.sentences import HalvedSample, draw_halves
+from jaxprobe.analyses.held_out.tasks.settings import HeldOutSettings
 from jaxprobe.data.corpora.corpus import Corpus
 from jaxprobe.data.labels.features import Labels
 from jaxprobe.data.labels.matching import Match, Matching
 from jaxprobe.data.languages import base_language, main_script
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.system.hashing import digest
-from jaxprobe.tasks.held_out.atlas import Atlas, Language
-from jaxprobe.tasks.held_out.creoles import place_creoles
-from jaxprobe.tasks.held_out.sentences import HalvedSample, draw_halves
-from jaxprobe.tasks.held_out.settings import HeldOutSettings
 from jaxprobe.tasks.sources.base import LANGUAGE_NOTES, MOST_NAMED, listed
 from jaxprobe.tasks.sources.labelling import values_by_language
 
@@ -43,7 +43,8 @@ class Survey:
         """A line for all that are left out, and one for each doubt."""
         lines = {"Languages left out": _with_reasons(self.left_out)} | self.doubts
         return [
-            f"{note}: {listed(codes)}." + f" See {LANGUAGE_NOTES}." * (len(codes) > MOST_NAMED)
+            f"{note}: {listed(codes)}."
+            + (f" See {LANGUAGE_NOTES}." if len(codes) > MOST_NAMED else "")
             for note, codes in lines.items()
             if codes
         ]
@@ -85,9 +86,7 @@ def make_survey(
     seed: int,
 ) -> Survey:
     matches, left_out = matching.matched, dict(matching.unmatched)
-    # Folders with the other test keep the sentences and families that they were made with.
-    is_conditional = settings.test == "conditional"
-    sample = draw_halves(corpus, list(matches), sentences, seed, in_parallel=is_conditional)
+    sample = draw_halves(corpus, list(matches), sentences, seed)
     short = [code for code in matches if not sample.has_both_halves(code)]
     left_out |= dict.fromkeys(short, "too few sentences")
     matches = {code: match for code, match in matches.items() if code not in short}
@@ -95,9 +94,10 @@ def make_survey(
         reasons = listed(_with_reasons(left_out))
         raise JaxprobeError(
             f"Only {count} languages have both sentences and labels, and held_out.min_languages "
-            f"is {settings.min_languages}." + f" Languages left out: {reasons}." * bool(reasons)
+            f"is {settings.min_languages}."
+            + (f" Languages left out: {reasons}." if reasons else "")
         )
-    creoles = place_creoles(matches, labels.varieties.values()) if is_conditional else {}
+    creoles = place_creoles(matches, labels.varieties.values())
     matches |= creoles
     sample = sample.only(matches)
     texts = collections.defaultdict(list)

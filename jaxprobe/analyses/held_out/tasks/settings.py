@@ -10,7 +10,7 @@ from jaxprobe.config.settings import Settings
 
 
 class HeldOutSettings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """docs/reference.md explains each key. Run folders rely on the defaults not changing."""
+    """docs/reference.md explains each key."""
 
     # More of these extend a run folder.
     levels: tuple[str, ...] = Field(default=("family",), min_length=1)
@@ -18,16 +18,27 @@ class HeldOutSettings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf
     pretraining_languages: tuple[str, ...] | None = Field(default=None, min_length=1)
 
     # These decide what a row means.
-    test: Literal["conditional"] = "conditional"
+    features: tuple[str, ...] | None = Field(default=None, min_length=1)
+    search_layers: bool = False
     min_groups: int = Field(default=3, ge=3)
     min_languages: int = Field(default=20, ge=6)
     resample: Literal["families", "languages"] = "families"
     draws: int = Field(default=1999, ge=99)
 
-    @pydantic.field_validator("levels", mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
-    def _one_level_or_several(cls, levels: Any) -> Any:
-        return [levels] if isinstance(levels, str) else levels
+    def _has_no_test(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "test" in given:
+            raise ValueError(
+                "there is only one test now, so remove held_out.test. For a verdict at each "
+                "feature's best layer, set held_out.search_layers=true"
+            )
+        return given
+
+    @pydantic.field_validator("levels", "features", "pretraining_languages", mode="before")
+    @classmethod
+    def _one_or_several(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
 
     @pydantic.field_validator("levels")
     @classmethod

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from jaxprobe.analyses.held_out.tasks.atlas import Atlas, Language
+from jaxprobe.analyses.held_out.tasks.features import HeldOutFeature, Level
+from jaxprobe.analyses.held_out.tasks.sentences import draw_halves
+from jaxprobe.analyses.held_out.tasks.settings import HeldOutSettings
+from jaxprobe.analyses.held_out.tasks.task import held_out_task
 from jaxprobe.data.corpora.corpus import CorpusBuilder
-from jaxprobe.tasks.held_out.atlas import Atlas, Language
-from jaxprobe.tasks.held_out.features import HeldOutFeature, Level
-from jaxprobe.tasks.held_out.sentences import draw_halves
-from jaxprobe.tasks.held_out.settings import HeldOutSettings
-from jaxprobe.tasks.held_out.task import held_out_task
 from jaxprobe.tasks.items import Items
 
 FAMILIES = [0] * 8 + [1, 1, 2, 3, 3, 4, 5, 6]

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
-from jaxprobe.tasks.held_out.atlas import Atlas
-from jaxprobe.tasks.held_out.settings import HeldOutSettings
+from jaxprobe.analyses.held_out.tasks.atlas import Atlas
+from jaxprobe.analyses.held_out.tasks.settings import HeldOutSettings
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,6 +26,11 @@ class HeldOutFeature:
     @property
     def classes(self) -> int:
         return len(self.values)
+
+    def part(self, chosen: Bool[np.ndarray, "voter"]) -> "HeldOutFeature":
+        return dataclasses.replace(
+            self, languages=self.languages[chosen], labels=self.labels[chosen]
+        )
 
 
 def make_task(
@@ -71,6 +76,26 @@ class Level:
     def tasks(self) -> list[HeldOutFeature]:
         """Those with enough data."""
         return [task for task in self.all_tasks if not self.lack(task)]
+
+    def among(self, chosen: Bool[np.ndarray, "language"]) -> "Level":
+        """As if no other language had any value."""
+        codes = set(itertools.compress(self.atlas.codes, chosen))
+        values = {
+            feature: {code: value for code, value in given.items() if code in codes}
+            for feature, given in self.values.items()
+        }
+        return dataclasses.replace(self, values=values)
+
+    def widened(self, task: HeldOutFeature) -> HeldOutFeature:
+        """A task from `among`, on all the languages that have one of its values."""
+        given = self.values[task.feature]
+        values = {code: value for code, value in given.items() if value in task.values}
+        return make_task(task.feature, values, self.atlas, self.groups, min_groups=1)
+
+    @property
+    def has_verdicts(self) -> bool:
+        """With smaller groups held out, relatives train the probe and give false verdicts."""
+        return self.name == "family"
 
     def lack(self, task: HeldOutFeature) -> str:
         """What keeps a task from being tested, if anything."""
