@@ -213,6 +213,13 @@ def test_columns_by_number_and_splits_in_the_names_of_files(tmp_path):
         found(tmp_path, {}, columns={"text": "5", "label": "2"})
 
 
+def test_numbers_name_the_columns_under_a_header_too(tmp_path):
+    rows = "".join(f"row {number},{number % 2}\n" for number in range(20))
+    files = {"t.csv": f"review,verdict\n{rows}", "classes.json": '["no", "yes"]'}
+    data = read_only(tmp_path, files, columns={"text": "1", "label": "2"})
+    assert data.unsplit == [Example(f"row {number}", str(number % 2)) for number in range(20)]
+
+
 def test_pairs_of_sentences_in_several_languages(tmp_path):
     names = [f"sts-{code}-{split}.csv" for code in ("en", "it") for split in ("train", "test")]
     columns = {"text": "1", "text2": "2", "label": "3"}

@@ -79,7 +79,7 @@ def test_a_small_table_needs_no_config_and_is_cross_validated(tiny_bert, tmp_pat
     flags = [f"--task_data={tmp_path / 'mine.csv'}", f"--encoders=tiny={tiny_bert}", "--layers=0"]
     flags += ["--set=columns.text=Satz", "--set=columns.label=y", "--set=char_ngrams=false"]
     assert command("run", *flags, f"--out={tmp_path / 'out'}") == 0
-    assert "10-fold cross-validation" in capsys.readouterr().out
+    assert "10-fold cross-validation" in capsys.readouterr().err
     results = jaxprobe.read_results(tmp_path / "out")
     assert score(results, encoder="tiny") > 0.95
     assert score(results, encoder="majority") == 0.5
@@ -244,9 +244,10 @@ def test_a_probe_that_fails_to_learn_is_marked_everywhere(run, tmp_path, capsys)
     notices = json.loads((tmp_path / "raw" / "run.json").read_text())["notices"]
     assert any("failed to learn" in text and "probe.standardise=true" in text for text in notices)
     runs = collect([tmp_path / "raw"])
-    views = {view.name: view for view in writing.views(runs)}
-    assert views["sentence by layer"].chart.lines["toy"].collapsed.tolist() == [False, True]
-    print_summary(runs, [])
+    figure = next(view for view in writing.views(runs) if hasattr(view, "chart"))
+    (panel,) = figure.chart.panels.values()
+    assert panel.lines["toy"].collapsed.tolist() == [False, True]
+    print_summary(runs)
     assert "†0." in capsys.readouterr().out
 
     standardised = run(data, **options)

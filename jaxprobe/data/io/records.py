@@ -16,7 +16,7 @@ FRAME_PATH = Path("The DataFrame")
 _JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
 _JSON_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
-_BATCH_ROWS = 256
+_BATCH_ROWS = 128
 
 
 class Nested(str):
@@ -152,7 +152,11 @@ def _parquet(path: Path) -> Records:
         with _parquet_faults(path):
             if count is None:
                 # A long value that repeats is stored once, so only unpacking tells the size.
-                sizes = (batch.nbytes for batch in file.iter_batches(_BATCH_ROWS, columns=chosen))
+                sizes = (
+                    (cells.dictionary_decode() if hasattr(cells, "dictionary") else cells).nbytes
+                    for batch in file.iter_batches(_BATCH_ROWS, columns=chosen)
+                    for cells in batch.columns
+                )
                 if length * len(chosen) > MAX_CELLS or any(
                     size > MAX_BYTES for size in itertools.accumulate(sizes)
                 ):

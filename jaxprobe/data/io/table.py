@@ -154,7 +154,7 @@ def _is_header(cells: Sequence[str], required: Columns) -> bool:
 def _no_header(
     path: Path, required: Columns, sample: Sequence[Sequence[str]], has_header: bool = False
 ) -> NoHeader:
-    names = " and ".join(spellings[0] for spellings in required.values())
+    names = " and ".join(dict.fromkeys(spellings[0] for spellings in required.values()))
     starts = f" Its first row is: {shown_row(sample[0])}." if sample else " It is empty."
     error = NoHeader(f"{path} has no header row that names the columns {names}.{starts}")
     error.sample, error.has_header = sample, has_header

@@ -61,6 +61,7 @@ _PAIRS = (
     ("text1", "text2"),
     ("text_a", "text_b"),
 )
+_ROWS_TO_A_CLASS = 5
 _ROW_NUMBERS = re.compile(r"|id|idx|index|unnamed:\d+")
 _MAY_HOLD_SPLITS = re.compile(r".*(set|split|fold|part|phase|usage).*")
 
@@ -130,9 +131,13 @@ def _numbered_table(path: Path, required: Mapping[str, Sequence[str]]) -> Table:
                 f"{path} has no column {number} for columns.{role}: its {len(table.header)} "
                 f"columns count from 1. Its first row is: {shown_row(first)}."
             )
-    # Numbers may also name the columns under a header.
-    text = dict(zip(table.header, first, strict=False)).get(required.get("text", [""])[0], "")
-    if heading(text) in map(heading, spellings("text", {})):
+    # Numbers may also name the columns under a header, whose cells no other row has.
+    text, label = (
+        table.column(int(required[role][0]) - 1) if role in required else [""]
+        for role in ("text", "label")
+    )
+    is_odd = label.count(label[0]) == 1 and len(label) > _ROWS_TO_A_CLASS * len(set(label))
+    if heading(text[0]) in map(heading, spellings("text", {})) or (is_odd and " " not in text[0]):
         del table.rows[0]
     return table
 
@@ -170,7 +175,7 @@ def _cells(table: Table, place: int) -> set[str]:
 
 def _drop_false_places(table: Table, places: dict[str, int], named: Named) -> None:
     """Columns such as `start` may hold anything. One position shows that they all are."""
-    text = table.rows[0][1][places["text"]] if "text" in places else ""
+    text = table.column(places["text"])[0] if "text" in places else ""
     for word, start, end in (("word", "start", "end"), ("word2", "start2", "end2")):
         for role in {word, start, end} & places.keys() - named.keys():
             cells = _cells(table, places[role])

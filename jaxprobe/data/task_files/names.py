@@ -8,9 +8,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxprobe.data.io.text import plain_name
+from jaxprobe.data.io.text import opening_text, plain_name
 from jaxprobe.data.languages import base_language, language_code, variety_code
-from jaxprobe.data.task_files.examples import SENTEVAL_LANGUAGE, SPLITS, task_name
+from jaxprobe.data.task_files.examples import SENTEVAL_LANGUAGE, SPLITS, TASK_FILES
 from jaxprobe.errors import JaxprobeError, first_line, newer_format
 
 # What `build_tasks` writes beside a language's task files.
@@ -26,6 +26,7 @@ SPLIT_SPELLINGS = (
 _MARKS = SPLIT_SPELLINGS | {"trial": "validation", "devtest": "test"}
 _ENDING = re.compile(r"\.(txt|csv|tsv|xlsx|jsonl?|ndjson|parquet|conll|data)$", re.IGNORECASE)
 _NO_TASK = re.compile(rf"(readme|licen[cs]e).*|{RECORD_NAME}|dataset_infos?\.json", re.IGNORECASE)
+_HOLDS_OBJECTS = re.compile(r'\[\s*\{|\}\s*\{|^\{".{500}')
 _SHARD = re.compile(r"[-_]\d+-of-\d+(-[0-9a-f]+)?$")
 # Codes that are seldom a folder's name for another reason, as `sc`, `ml`, `my` and `it` are.
 _ONLY_LANGUAGES = {
@@ -50,7 +51,10 @@ def entries(folder: Path) -> list[Path]:
 
 def is_task_file(path: Path) -> bool:
     name = plain_name(path)
-    return path.is_file() and bool(_ENDING.search(name)) and not _NO_TASK.fullmatch(name)
+    if not (path.is_file() and _ENDING.search(name)) or _NO_TASK.fullmatch(name):
+        return False
+    # JSON beside task files is often their notes, such as a list of classes or a few counts.
+    return not name.endswith(".json") or bool(_HOLDS_OBJECTS.search(opening_text(path)))
 
 
 def split_files(folder: Path) -> Files:
@@ -145,8 +149,7 @@ def folder_language(folder: Path, *, needs_neighbour: bool = False) -> str | Non
         return recorded
     if not (code := named_language(folder)):
         return None
-    stems = [Path(plain_name(entry)).stem for entry in entries(folder)]
-    if any(task_name(stem) != stem for stem in stems):
+    if any(Path(plain_name(entry)).stem in TASK_FILES.values() for entry in entries(folder)):
         return code
     if _is_only_language(folder) and (len(folder.name) > 3 or not needs_neighbour):
         return code

@@ -159,6 +159,8 @@ def _load_task(
     config: Config, source: FoundTask, data: TaskData, is_test_only: bool = False
 ) -> tuple[LabelledTask, dict[str, Any]]:
     """With its counts for run.json."""
+    if not any(data.parts):
+        raise JaxprobeError(f"{source.path}: no row of {source.name} has both a text and a label.")
     folds, how_split = make_folds(config, source, data, is_test_only)
     task = make_task(source, folds, config.objective)
     has_no_training = bool(data.splits["train"]) and not len(task.folds[0].train)
