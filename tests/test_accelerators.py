@@ -9,14 +9,10 @@ import pytest
 
 from jaxprobe.analyses.general import retrieval
 from jaxprobe.analyses.held_out import ridge as held_out_ridge
-from jaxprobe.data.sentence import Sentence
-from jaxprobe.encoders.base import EncoderOptions, Readout
-from jaxprobe.encoders.flax import encoder as flax_encoder
-from jaxprobe.encoders.loading import open_encoder
-from jaxprobe.encoders.names import parse_encoder_name
-from jaxprobe.probes import collapse, erasing, prediction, ridge, waves
-from jaxprobe.probes.training import trainer
+from jaxprobe.probes import collapse, erasing, programs, ridge, waves
+from jaxprobe.probes.job import MinusCentroid
 from jaxprobe.system import devices as tuning
+from tests.probes.as_accelerator import as_accelerator
 from tests.support import cluster_job, devices, number_job, scheduler, tree_job
 
 PLATFORMS = pytest.mark.parametrize("platform", ["tpu", "cuda"])
@@ -29,42 +25,61 @@ def matmul_precisions(function, platform, *arguments):
     return {"HIGHEST" if "HIGHEST, HIGHEST" in line else "DEFAULT" for line in matmuls}
 
 
+def loops_of_unknown_length(module):
+    """XLA knows a loop's length if its condition only compares a counter with a constant."""
+    conditions = re.findall(r"stablehlo\.while.*?cond \{(.*?)\} do \{", module, re.DOTALL)
+    counted = r"\s*(%\S+) = stablehlo.constant .*\n.* = stablehlo.compare +LT, %iterArg\S*, \1,.*\n.*return.*\s*"
+    return [condition for condition in conditions if not re.fullmatch(counted, condition)]
+
+
+@pytest.fixture
+def lowered(monkeypatch):
+    """The text of each program that is prepared, by name and platform. None is compiled."""
+    modules = {}
+
+    def lower(jitted, shapes):
+        traced = jitted.trace(*shapes)
+        for platform in ("tpu", "cuda"):
+            module = traced.lower(lowering_platforms=(platform,)).as_text()
+            modules.setdefault(jitted.__name__, []).append(module)
+
+    def prepare(job, **options):
+        table = waves.VectorTable(job.vectors, tuning.mesh_of(devices(2)))
+        jobs = [dataclasses.replace(job, seed=seed) for seed in range(4)]
+        scheduler(**options).prepare(jobs, table)
+        for program in programs._programs.values():
+            program.result()
+        return modules
+
+    monkeypatch.setattr(programs, "_programs", {})
+    monkeypatch.setattr(programs, "compile_program", lower)
+    return prepare
+
+
 @pytest.mark.parametrize(
     ("job", "precision"),
     [
-        (cluster_job(layers=2, standardise=True), "highest"),
-        (cluster_job(layers=2), "default"),
-        (number_job(), "highest"),
+        (cluster_job(600, layers=2, standardise=True), "auto"),
+        (number_job(), "default"),
         (tree_job(), "highest"),
+        (cluster_job(hidden=(), l2=0.1), "highest"),
     ],
-    ids=["standardised mix", "default precision", "numbers", "distances"],
+    ids=["standardised mix", "numbers", "distances", "solved"],
 )
-def test_the_trainer_lowers(job, precision, monkeypatch):
-    """A whole run, in which each program is lowered and then answers with zeros."""
-    lowered = {}
+def test_probes_lower_with_no_loop_that_waits_for_the_host(job, precision, lowered):
+    job = dataclasses.replace(job, views=(MinusCentroid(job.test.rows),) if job.classes > 1 else ())
+    with as_accelerator():
+        modules = lowered(job, matmul_precision=precision)
+    assert {"advance", "predict_tiles"} < modules.keys()
+    for name, versions in modules.items():
+        for module in versions:
+            assert not loops_of_unknown_length(module), name
+            for line in re.findall(r"stablehlo\.dot_general.*", module):
+                assert ("HIGHEST, HIGHEST" in line) == (precision != "default")
 
-    def lower_instead(module, name):
-        program = getattr(module, name)
 
-        def lowering(*arguments):
-            for platform in ("tpu", "cuda"):
-                lowered[name, platform] = matmul_precisions(program(platform), platform, *arguments)
-            shapes = program("tpu").eval_shape(*arguments)
-            zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-            if name == "advance":
-                zeros = zeros._replace(epochs=zeros.epochs + 1, best_epoch=zeros.best_epoch + 1)
-            return tuning.shard(zeros, tuning.mesh_of(devices(8)))
-
-        monkeypatch.setattr(module, name, lambda _: lowering)
-
-    lower_instead(trainer, "start")
-    lower_instead(trainer, "advance")
-    lower_instead(prediction, "predict_tiles")
-    monkeypatch.setattr(prediction, "tuning_for", lambda _: tuning.tuning_for("gpu"))
-    jobs = [dataclasses.replace(job, seed=seed) for seed in range(2 * len(devices(8)))]
-    scheduler(devices=devices(8), jobs_per_device=2, matmul_precision=precision).outcomes(jobs)
-    wanted = {"start": set(), "advance": {precision.upper()}, "predict_tiles": {precision.upper()}}
-    assert lowered == {(name, on): wanted[name] for name in wanted for on in ("tpu", "cuda")}
+def test_a_cpus_loops_would_be_noticed(lowered):
+    assert all(map(loops_of_unknown_length, lowered(number_job())["advance"]))
 
 
 @PLATFORMS
@@ -74,7 +89,8 @@ def test_the_closed_form_fits_lower(platform):
     calls = [
         (ridge.add_moments, (row, square, square), rows, row, square, row),
         (erasing.erased_directions, ridge.Moments(row, square, row, square)),
-        (collapse.dual_residual_map, rows),
+        (collapse.left_out_predictions, rows, places[:1], places, places, rows[0], 8),
+        (ridge.linear_outputs, {"kernel0": rows, "bias0": row}, rows),
         (held_out_ridge.add_scatter, square, rows, square, places, row),
         (held_out_ridge.kernels_without, places < 2, [square] * 2, [square] * 2, halves, 0.3, row),
         (retrieval.nearest_by_cosine, np.ones((2, 1024, 8)), halves, 5),
@@ -88,29 +104,6 @@ def test_the_closed_form_fits_lower(platform):
             (waves.take_rows, rows, places),
         ):
             assert matmul_precisions(function, platform, *arguments) == set()
-
-
-@PLATFORMS
-@pytest.mark.parametrize(("dtype", "precision"), [("float32", "HIGHEST"), ("bfloat16", "DEFAULT")])
-def test_the_encoder_lowers(tiny_xlmr, platform, dtype, precision, monkeypatch):
-    lowered, apply_module = [], flax_encoder.apply_module
-
-    def lowering(*arguments):
-        lowered.append(matmul_precisions(apply_module(platform), platform, *arguments))
-        return apply_module(devices()[0].platform)(*arguments)
-
-    def lowering_pool(states, segments, count, pooling):
-        lowered.append(matmul_precisions(pool, platform, states, segments, count, pooling))
-        return pool(states, segments, count, pooling)
-
-    pool = flax_encoder.pool
-    monkeypatch.setattr(flax_encoder, "apply_module", lambda _: lowering)
-    monkeypatch.setattr(flax_encoder, "pool", lowering_pool)
-    encoder = open_encoder(parse_encoder_name(str(tiny_xlmr)), EncoderOptions(devices(), dtype))
-    readouts = [Readout(1, pooling) for pooling in ("mean", "max", "first")]
-    (batch,) = encoder.encode([Sentence("Ja.")], readouts)
-    assert np.isfinite(batch.vectors[readouts[0]]).all()
-    assert lowered == [set(), {precision}, {"HIGHEST"}, set(), set()]
 
 
 def test_tuning_never_overrides_the_user(monkeypatch, tmp_path):

@@ -65,8 +65,9 @@ def probe(
         objective: `"classes"`, or `"numbers"` for regression.
         seed: Decides the first weights, the batches and dropout.
         platform: `"cpu"`, `"gpu"` or `"tpu"`. By default, the best one present.
-        **settings: The config's `probe` keys. `hidden=[]` gives a linear probe. Each dimension is
-            centred and scaled by the training rows, unless `standardise=False`.
+        **settings: The config's `probe` keys. `hidden=[]` gives a linear probe, which is solved
+            exactly if `l2` is above zero. Each dimension is centred and scaled by the training
+            rows, unless `standardise=False`.
 
     Returns:
         The test `predictions`, with `accuracy` and `macro_f1` for classes, or `r2` and `spearman`
@@ -80,7 +81,7 @@ def probe(
     if objective not in _OBJECTIVES:
         raise unknown("objective", objective, _OBJECTIVES)
     devices = select_devices(validate(Config, {"platform": platform}).platform)
-    chosen = validate(ProbeSettings, {"standardise": True} | settings)
+    chosen = validate(ProbeSettings, settings)
     parts = {"train": train, "validation": validation, "test": test}
     vectors, labels = zip(*(_checked(name, part) for name, part in parts.items()), strict=True)
     if len(widths := {part.shape[1] for part in vectors}) > 1:
@@ -129,12 +130,12 @@ def _class_splits(rows: list[np.ndarray], labels: np.ndarray) -> tuple[np.ndarra
 
 def _number_splits(rows: list[np.ndarray], labels: np.ndarray) -> _Splits:
     try:
-        numbers = labels.astype(np.float32)
+        numbers = labels.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise JaxprobeError(
             f'objective="numbers" needs labels that are numbers: {error}'
         ) from error
-    if not np.isfinite(numbers).all():
+    if not (np.abs(numbers) <= np.finfo(np.float32).max).all():
         raise JaxprobeError("The labels must be finite, and small enough for float32.")
     if not np.ptp(numbers[rows[0]]):
         raise JaxprobeError("train has one value, so there is nothing to learn.")

@@ -7,14 +7,16 @@ from pydantic import Field, PositiveInt
 
 
 class ProbeSettings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """The defaults are the typology paper's probe. Stored probes rely on them not changing."""
+    """By default, the typology paper's probe, standardised. Stored ids rely on the defaults."""
 
     hidden: tuple[PositiveInt, ...] = (100,)
     activation: Literal["relu", "sigmoid", "tanh"] = "relu"
     dropout: float = Field(default=0.5, ge=0, lt=1)
     dropout_before_activation: bool = False
-    # Centre and scale each dimension by the training rows. New runs turn it on as they load.
-    standardise: bool = False
+    # Centre and scale each dimension by the training rows.
+    standardise: bool = True
+    # Find a linear probe with l2 > 0 exactly, instead of training it by the settings below.
+    solve: bool = True
 
     optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
     learning_rate: float = Field(default=0.001, gt=0)
@@ -35,6 +37,7 @@ class TreeSettings(ProbeSettings, frozen=True):
 
     hidden: tuple[PositiveInt, ...] = Field(default=(128,), min_length=1, max_length=1)
     dropout: float = Field(default=0, ge=0, le=0)
+    standardise: bool = False
     # In sentences.
     batch_size: PositiveInt = 20
     max_epochs: PositiveInt = 30

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.heads import Head
-from jaxprobe.probes.job import Job, TrainedProbe
+from jaxprobe.probes.job import Job, TrainedProbe, in_units
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,9 +49,10 @@ class Probe:
             projected = head.project(weights, head.standardised(weights, inputs))
             if head.objective == "distances":
                 return np.asarray(projected)
-            logits = head.logits(weights, projected, jax.device_put(head.class_slots))
-        answers = np.asarray(head.answers(weights, logits))
-        return self.classes[answers] if head.objective == "classes" else answers
+            logits = np.asarray(head.logits(weights, projected, jax.device_put(head.class_slots)))
+        if head.objective == "numbers":
+            return in_units(self.weights, logits[:, 0])
+        return self.classes[logits.argmax(1)]
 
     @property
     def directions(self) -> Float[np.ndarray, "class width"]:

@@ -7,7 +7,6 @@ import re
 import shutil
 import time
 import uuid
-import zipfile
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,9 +14,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxprobe.errors import newer_format
 from jaxprobe.probes import snapshots
-from jaxprobe.probes.job import Job, TrainedProbe
+from jaxprobe.probes.job import Finished, Job, TrainedProbe
 from jaxprobe.probes.snapshots import Arrays, Snapshot
 from jaxprobe.probes.training.trainer import JobState
 from jaxprobe.system.background import Worker
@@ -41,39 +39,38 @@ class Checkpoints:
 
     @property
     def is_due(self) -> bool:
-        overdue = time.monotonic() - self._last_save >= self._seconds_between_saves
-        return overdue or self._unsaved_bytes > _MOST_UNSAVED_BYTES
+        return time.monotonic() - self._last_save >= self._seconds_between_saves
 
     def has_trained(self, probe_id: str) -> bool:
-        return probe_id in self._finished or (self._folder / f"{probe_id}.npz").exists()
+        return probe_id in self._finished
 
     def load_trained(self, probe_id: str) -> TrainedProbe | None:
         copies = (snapshot.load(probe_id) for snapshot in self._finished.get(probe_id, ()))
-        arrays = next(filter(None, copies), None) or self._load_version1(f"{probe_id}.npz")
+        arrays = next(filter(None, copies), None)
         return TrainedProbe.from_arrays(arrays) if arrays else None
 
     def load_state(self, job: Job, layout: JobState) -> JobState | None:
         """The most advanced saved state that has the fields of `layout`."""
         saved = [snapshot.load(job.probe_id) for snapshot in self._training.get(job.probe_id, ())]
-        saved.append(self._load_version1(f"{job.probe_id}.training.npz"))
-        names = _by_name(layout) if any(saved) else {}
-        if not (
-            fitting := [arrays for arrays in saved if arrays and arrays.keys() == names.keys()]
-        ):
+        saved = [_renamed(arrays) for arrays in saved if arrays]
+        names = _by_name(layout) if saved else {}
+        if not (fitting := [arrays for arrays in saved if arrays.keys() >= names.keys()]):
             return None
-        arrays = max(fitting, key=lambda arrays: int(arrays["epochs"]))
+        arrays = max(fitting, key=lambda arrays: (int(arrays["epochs"]), int(arrays["step"])))
         return jax.tree.unflatten(jax.tree.structure(layout), [arrays[name] for name in names])
 
-    def add_trained(self, job: Job, probe: TrainedProbe) -> None:
-        """It goes into the next `save`."""
-        self._unsaved[job.probe_id] = probe.as_arrays()
-        self._unsaved_bytes += sum(array.nbytes for array in probe.weights.values())
+    def add_trained(self, finished: Finished) -> None:
+        """They go into the next `save`, or are written as soon as they take much memory."""
+        for job, probe in finished:
+            self._unsaved[job.probe_id] = probe.as_arrays()
+            self._unsaved_bytes += sum(array.nbytes for array in probe.weights.values())
+        if self._unsaved_bytes > _MOST_UNSAVED_BYTES:
+            self._submit({})
 
     def save(self, training: Mapping[Job, JobState]) -> None:
         """Writes in the background."""
-        states = {job.probe_id: _by_name(state) for job, state in training.items()}
-        self._writer.submit(self._write, self._unsaved, states)
-        self._unsaved, self._unsaved_bytes, self._last_save = {}, 0, time.monotonic()
+        self._submit({job.probe_id: _by_name(state) for job, state in training.items()})
+        self._last_save = time.monotonic()
 
     def flush(self) -> None:
         """Saves the finished probes now, and removes states that they have overtaken."""
@@ -89,9 +86,10 @@ class Checkpoints:
         for path in self._snapshots(_TRAINING):
             if all(map(self.has_trained, Snapshot(path).names)):
                 shutil.rmtree(path, ignore_errors=True)
-        for path in self._folder.glob("*.training.npz"):
-            if self.has_trained(path.name.partition(".")[0]):
-                path.unlink(missing_ok=True)
+
+    def _submit(self, states: dict[str, Arrays]) -> None:
+        self._writer.submit(self._write, self._unsaved, states)
+        self._unsaved, self._unsaved_bytes = {}, 0
 
     def _write(self, finished: dict[str, Arrays], states: dict[str, Arrays]) -> None:
         if finished:
@@ -112,7 +110,7 @@ class Checkpoints:
         return path
 
     def _snapshots(self, kind: str) -> list[Path]:
-        """Those that orbax has committed."""
+        """Those that were written whole."""
         paths = sorted(self._folder.glob(f"{kind}-*"))
         return [path for path in paths if re.fullmatch(r"\w+-[0-9a-f]+", path.name)]
 
@@ -123,16 +121,11 @@ class Checkpoints:
                 index[probe_id].append(snapshot)
         return index
 
-    def _load_version1(self, name: str) -> Arrays:
-        path = self._folder / name
-        try:
-            with path.open("rb") as file, np.load(file) as stored:
-                arrays = dict(stored)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
-            return {}
-        if (version := int(arrays.pop("format_version", 1))) > 1:
-            raise newer_format(path, version, 1)
-        return arrays
+
+def _renamed(state: Arrays) -> Arrays:
+    """Some stored states number their optimiser's parts, and were all saved between epochs."""
+    named = {name.replace("state.1.", "state."): array for name, array in state.items()}
+    return {"step": np.array(0, np.int32)} | named
 
 
 def _by_name(state: JobState) -> Arrays:

@@ -6,14 +6,16 @@ has seen, and ridge on rows left out of its fit. So doubt favours the probe, and
 noise raise no alarm.
 """
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxprobe.probes.heads import input_factors
+from jaxprobe.probes.heads import class_slots, gather, input_scaling
 from jaxprobe.probes.job import Collapse, Job, remembered
-from jaxprobe.probes.ridge import solve
 from jaxprobe.probes.waves import VectorTable
 from jaxprobe.tasks.task import Split
 from jaxprobe.vectors.matrices import Vectors
@@ -41,15 +43,26 @@ def checked_sample(train: Split) -> Split:
     return remembered(train, "checked sample", draw)
 
 
+def is_checked(job: Job) -> bool:
+    """A standardised probe that was solved has nothing left to learn."""
+    is_exact = job.ridge_penalty is not None or (job.is_solved and job.settings.standardise)
+    return job.checked and job.objective == "classes" and not is_exact
+
+
 class CollapseCheck:
     """Judges the probes of one wave. Seeds and heads share a ridge fit."""
 
     def __init__(self, table: VectorTable) -> None:
         self._table = table
-        self._ridge_accuracies: dict[tuple[tuple[Vectors, ...], Split], float] = {}
+        self._left_out: dict[tuple[tuple[Vectors, ...], Split], Array] = {}
 
-    def judge(self, job: Job, predictions: Int[np.ndarray, "item"]) -> Collapse | None:
-        """`predictions` are the probe's, for `checked_sample(job.train)`."""
+    def judge(
+        self, job: Job, predictions: Int[np.ndarray, "item"]
+    ) -> Callable[[], Collapse | None]:
+        """Sets the device working, and returns what waits for the verdict.
+
+        `predictions` are the probe's, for `checked_sample(job.train)`.
+        """
         sample = checked_sample(job.train)
         shares = np.asarray(sample.weights, np.float64) / len(sample)
         majority = min(np.bincount(sample.labels, shares).max(), 1)
@@ -60,41 +73,60 @@ class CollapseCheck:
             _LEAST_GAIN, _STANDARD_ERRORS * error, (accuracy - majority) / _ENOUGH_OF_GAIN
         )
         if bar >= 1:
-            return None
-        if (key := (job.vectors, sample)) not in self._ridge_accuracies:
-            layers = [self._table.read(matrix, sample.rows) for matrix in job.vectors]
-            with jax.default_device(self._table.first_device):
-                hits = left_out_predictions(layers, sample.labels, shares) == sample.labels
-            self._ridge_accuracies[key] = float(np.average(hits, weights=shares))
-        ridge_accuracy = self._ridge_accuracies[key]
-        return Collapse(accuracy, ridge_accuracy) if ridge_accuracy > bar else None
+            return lambda: None
+        if (key := (job.vectors, sample)) not in self._left_out:
+            size, vectors = (
+                _SAMPLE if len(sample) <= _SAMPLE else _LARGE_SAMPLE,
+                self._table.on_devices,
+            )
+            self._left_out[key] = left_out_predictions(
+                vectors.addressable_data(0),
+                self._table.starts(job),
+                np.resize(sample.rows, size),
+                np.resize(sample.labels, size),
+                np.pad(shares.astype(np.float32), (0, size - len(sample))),
+                class_slots(job.classes),
+            )
+
+        def verdict() -> Collapse | None:
+            hits = np.asarray(self._left_out[key])[: len(sample)] == sample.labels
+            ridge_accuracy = float(np.average(hits, weights=shares))
+            return Collapse(accuracy, ridge_accuracy) if ridge_accuracy > bar else None
+
+        return verdict
 
 
+@functools.partial(jax.jit, static_argnames="slots")
 def left_out_predictions(
-    layers: list[Float[np.ndarray, "item width"]],
-    labels: Int[np.ndarray, "item"],
-    shares: Float[np.ndarray, "item"],
-) -> Int[np.ndarray, "item"]:
-    """Each item's class by ridge on all the others, from one fit to the mean standardised layer."""
-    count, roots = len(labels), np.sqrt(shares)[:, None]
-    inputs = np.zeros(
-        (_SAMPLE if count <= _SAMPLE else _LARGE_SAMPLE, layers[0].shape[1]), np.float32
-    )
-    for layer in layers:
-        centred = layer - (mean := shares @ layer)
-        inputs[:count] += centred * (roots * input_factors(mean, shares @ centred**2))
-    classes, numbers = np.unique(labels, return_inverse=True)
-    targets = numbers[:, None] == np.arange(len(classes))
-    residual_map = np.asarray(dual_residual_map(inputs))[:count, :count]
-    residuals = residual_map @ (roots * (targets - shares @ targets)) / roots
+    table: Float[Array, "row width"],
+    starts: Int[Array, "layer"],
+    rows: Int[Array, "item"],
+    labels: Int[Array, "item"],
+    shares: Float[Array, "item"],
+    slots: int,
+) -> Int[Array, "item"]:
+    """Each item's class by ridge on all the others, from one fit to the mean standardised layer.
+
+    The penalty makes float32 enough.
+    """
+    layers, roots = gather(table, starts, rows), jnp.sqrt(shares)[:, None]
+    scaling = input_scaling(lambda _: (layers, shares), 1, 1, 1)
+    centred = layers - scaling["input_mean"][:, None]
+    inputs = (centred * scaling["input_factor"][:, None]).sum(0) * roots
+    targets = jax.nn.one_hot(labels, slots)
+    with jax.default_matmul_precision("highest"):
+        target_shares = shares @ targets
+        weighted, is_dual = roots * (targets - target_shares), len(inputs) <= inputs.shape[1]
+        square = inputs @ inputs.T if is_dual else inputs.T @ inputs
+        penalty = jnp.maximum(_PENALTY * jnp.trace(square) / inputs.shape[1], 1e-12)
+        identity = jnp.eye(len(square), dtype=square.dtype)
+        factor = jnp.linalg.cholesky(square + penalty * identity, symmetrize_input=False)
+        # Its square takes targets to ridge's residuals in the dual, and otherwise to its fit.
+        right = jnp.sqrt(penalty) * identity if is_dual else inputs.T
+        half = jax.scipy.linalg.solve_triangular(factor, right, lower=True)
+        residuals, remaining = half.T @ (half @ weighted), jnp.square(half).sum(0)
+    if not is_dual:
+        residuals, remaining = weighted - residuals, 1 - remaining
     # Leaving an item out divides its residual by one minus its leverage, the intercept's included.
-    remaining = np.maximum(residual_map.diagonal() - shares, 1e-12)
-    return classes[(targets - residuals / remaining[:, None]).argmax(1)]
-
-
-@jax.jit
-def dual_residual_map(inputs: Float[Array, "item width"]) -> Float[Array, "item item"]:
-    """λ(K + λ)⁻¹, which takes targets to ridge's residuals. This penalty makes float32 enough."""
-    gram = jnp.matmul(inputs, inputs.T, precision="highest")
-    penalty = jnp.maximum(_PENALTY * jnp.trace(gram) / inputs.shape[1], 1e-12)
-    return penalty * solve(gram, jnp.eye(len(gram), dtype=gram.dtype), penalty)
+    fitted = targets - residuals / (roots * jnp.maximum(remaining - shares, 1e-12)[:, None])
+    return jnp.where(target_shares > 0, fitted, -jnp.inf).argmax(1)

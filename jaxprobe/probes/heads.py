@@ -3,16 +3,16 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxprobe.probes.job import Job, Objective
+from jaxprobe.probes.programs import repeat
 from jaxprobe.system.devices import next_power_of_two
 
 Weights = dict[str, Array]
@@ -64,12 +64,29 @@ class Head:
     def weight_count(self) -> int:
         return sum((inputs + 1) * outputs for inputs, outputs in self.layer_sizes)
 
-    def initial_weights(self, key: PRNGKeyArray) -> Weights:
-        """Uniform in ±1/√inputs, as in PyTorch. A mix starts even."""
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Those of the arrays that a trained probe has on the devices."""
+        shapes = dict(self._layer_shapes)
+        if self.objective == "distances":
+            del shapes["bias0"]
+        if self.mixed_layers > 1:
+            shapes |= {"mix_logits": (self.mixed_layers,), "mix_scale": ()}
+        if self.standardise:
+            shapes |= dict.fromkeys(["input_mean", "input_factor"], (self.mixed_layers, self.width))
+        return shapes
+
+    @property
+    def _layer_shapes(self) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {}
         for index, (inputs, outputs) in enumerate(self.layer_sizes):
             # Stored as (outputs, inputs): twice as fast on a CPU as the transpose.
             shapes |= {f"kernel{index}": (outputs, inputs), f"bias{index}": (outputs,)}
+        return shapes
+
+    def initial_weights(self, key: PRNGKeyArray) -> Weights:
+        """Uniform in ±1/√inputs, as in PyTorch. A mix starts even."""
+        shapes = self._layer_shapes
         bounds = np.repeat([inputs**-0.5 for inputs, _ in self.layer_sizes], 2).astype(np.float32)
         layers = jnp.arange(len(self.layer_sizes))
         keys = jax.vmap(lambda index: jax.random.split(jax.random.fold_in(key, index)))(layers)
@@ -107,7 +124,10 @@ class Head:
             shares = weights["mix_scale"] * jax.nn.softmax(weights["mix_logits"])
             inputs = jnp.einsum("l,liw->iw", shares, vectors)
         # A CPU repacks the right operand at every step, so that should be the smaller one.
-        return jax.lax.dot_general(weights["kernel0"], inputs, (((1,), (1,)), ((), ()))).T
+        product = jax.lax.dot_general(weights["kernel0"], inputs, (((1,), (1,)), ((), ())))
+        if len(inputs) < len(product):
+            product = jax.lax.optimization_barrier(product)  # or XLA would swap them back
+        return product.T
 
     def logits(
         self,
@@ -125,12 +145,6 @@ class Head:
             x = jnp.einsum("ih,uh->iu", x, weights[f"kernel{index}"]) + weights[f"bias{index}"]
         return jnp.where(jnp.arange(self.class_slots) < classes, x, -jnp.inf)
 
-    def answers(self, weights: Weights, logits: Float[Array, "item slot"]) -> Shaped[Array, "item"]:
-        """Class numbers, or numbers in the labels' own units."""
-        if self.objective == "numbers":
-            return logits[:, 0] * weights["target_deviation"] + weights["target_mean"]
-        return logits.argmax(-1)
-
 
 def class_slots(classes: int) -> int:
     """A lone output is padded too: jax 0.10.2 can miscompile vmapped matrix-vector products."""
@@ -147,6 +161,34 @@ def input_factors(mean: Any, variance: Any) -> Any:
     deviation = xp.sqrt(xp.maximum(variance, 0))
     varies = deviation > np.finfo(np.float32).eps * size
     return varies / xp.where(varies, deviation, 1)
+
+
+def input_scaling(
+    read: Callable[[Any], tuple[Float[Array, "layer item width"], Float[Array, "item"]]],
+    size: Any,
+    block: int,
+    fixed_blocks: int | None,
+) -> Weights:
+    """Each layer's mean and factor. `read` gives a block's vectors and shares, from a place on."""
+
+    def refine(_: Array, estimate: tuple[Array, Array]) -> tuple[Array, Array]:
+        origin = estimate[0]
+
+        def add_block(sums: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
+            done, shift, squares = sums
+            vectors, shares = read(done)
+            offsets = vectors - origin[:, None]
+            weighted = offsets * shares[:, None]
+            return done + block, shift + weighted.sum(1), squares + (weighted * offsets).sum(1)
+
+        sums = (0, jnp.zeros_like(origin), jnp.zeros_like(origin))
+        _, shift, squares = repeat(add_block, sums, lambda sums: sums[0] < size, fixed_blocks)
+        return origin + shift, squares - shift**2
+
+    # Sums go around one vector, then around the mean, so that a large mean costs no precision.
+    first = read(0)[0][:, 0]
+    mean, variance = jax.lax.fori_loop(0, 2, refine, (first, jnp.zeros_like(first)))
+    return {"input_mean": mean, "input_factor": input_factors(mean, variance)}
 
 
 def gather(
@@ -167,4 +209,5 @@ def cross_entropy(
 
 def mix_shares(weights: dict[str, np.ndarray]) -> Float[np.ndarray, "layer"]:
     """Each layer's share in a trained mix."""
-    return scipy.special.softmax(weights.get("mix_logits", np.zeros(1)).astype(np.float64))
+    logits = weights.get("mix_logits", np.zeros(1)).astype(np.float64)
+    return np.exp(logits - np.logaddexp.reduce(logits))

@@ -19,6 +19,7 @@ from jaxprobe.vectors.matrices import Vectors
 Objective = Literal["classes", "numbers", "distances"]
 Fact = TypeVar("Fact")
 
+_NEGLIGIBLE_ROUNDING = 1e-4
 _facts = weakref.WeakKeyDictionary[object, dict[Hashable, Any]]()
 
 
@@ -98,24 +99,38 @@ class Job:
                 _require_below(self.classes, split, "labels")
 
     @property
+    def is_solved(self) -> bool:
+        """Whether it is a penalised linear probe, whose one answer is found without epochs."""
+        settings = self.settings
+        is_linear = not settings.hidden and len(self.vectors) == 1 and self.ridge_penalty is None
+        return is_linear and settings.solve and settings.l2 > 0
+
+    @property
     def random_key(self) -> np.ndarray:
         """Decides the first weights, the batches and dropout.
 
         It leaves out the vectors, so that layers and encoders are compared on the same draws.
         """
         train, seed = self.train, self.seed
-        hashed = remembered(train, ("key", seed), lambda: digest(seed, train.labels))
+        hashed = remembered(train, ("key", seed), lambda: digest(seed, _hashed_labels(train)))
         return np.frombuffer(bytes.fromhex(hashed)[:8], "<u4")
 
     @functools.cached_property
     def probe_id(self) -> str:
         """Jobs that share this train the very same probe."""
+        # Stored probes have ids that leave out defaults, and that name `standardise` if it is on.
+        recipe = self.settings.model_dump(exclude_defaults=True, exclude={"standardise", "solve"})
+        method: object = self.seed if self.ridge_penalty is None else {"ridge": self.ridge_penalty}
+        if self.is_solved:
+            recipe, method = {"stop_on": self.settings.stop_on}, {"solved": self.settings.l2}
+        if self.settings.standardise:
+            recipe["standardise"] = True
         return digest(
             *self._content(self.train),
             *self._content(self.validation),
             self.classes,
-            self.settings.model_dump(exclude_defaults=True),
-            self.seed if self.ridge_penalty is None else {"ridge": self.ridge_penalty},
+            recipe,
+            method,
             *([] if self.objective == "classes" else [self.objective]),
         )
 
@@ -145,6 +160,14 @@ class Job:
             return {}
         return remembered(self.train, "scaling", lambda: target_scaling(self.train))
 
+    def targets(self, split: Split) -> Shaped[np.ndarray, "item"]:
+        """Its labels as the devices get them. Numbers are scaled before they lose precision."""
+        if not (scaling := self.target_scaling):
+            return split.labels
+        return ((split.labels - scaling["target_mean"]) / scaling["target_deviation"]).astype(
+            np.float32
+        )
+
     @property
     def work(self) -> int:
         """Roughly in proportion to the time that it takes."""
@@ -152,7 +175,7 @@ class Job:
 
     def _content(self, split: Split) -> tuple[object, ...]:
         lengths = [np.asarray(split.lengths, np.int32)] if self.objective == "distances" else []
-        return self._fingerprints(split), split.labels, split.weights, *lengths
+        return self._fingerprints(split), _hashed_labels(split), split.weights, *lengths
 
     def _fingerprints(self, part: Split | MinusCentroid) -> list[str]:
         return [
@@ -161,6 +184,20 @@ class Job:
             )
             for vectors in self.vectors
         ]
+
+
+def _hashed_labels(split: Split) -> np.ndarray:
+    """Numbers count as float32, as in the ids of stored probes, unless that would blur them."""
+
+    def rounded() -> np.ndarray:
+        with np.errstate(over="ignore"):
+            single = split.labels.astype(np.float32)
+        is_faithful = (
+            np.abs(single - split.labels).max() <= _NEGLIGIBLE_ROUNDING * split.labels.std()
+        )
+        return single if is_faithful else split.labels
+
+    return remembered(split, "hashed", rounded) if split.labels.dtype.kind == "f" else split.labels
 
 
 def _extremes(part: Split | MinusCentroid, name: str) -> tuple[float, float]:
@@ -179,9 +216,14 @@ def _require_below(limit: int, part: Split | MinusCentroid, name: str) -> None:
 def target_scaling(train: Split) -> dict[str, np.ndarray]:
     """The weighted mean and deviation of labels that are numbers."""
     labels = train.labels.astype(np.float64)
-    mean = np.average(labels, weights=train.weights).astype(np.float32)
+    mean = np.average(labels, weights=train.weights)
     deviation = np.sqrt(np.average((labels - mean) ** 2, weights=train.weights)) or 1
-    return {"target_mean": np.array(mean), "target_deviation": np.array(deviation, np.float32)}
+    return {"target_mean": np.array(mean), "target_deviation": np.array(deviation, np.float64)}
+
+
+def in_units(weights: dict[str, np.ndarray], outputs: np.ndarray) -> Float[np.ndarray, "*item"]:
+    """A probe's outputs as numbers in the labels' own units, in float64."""
+    return outputs.astype(np.float64) * weights["target_deviation"] + weights["target_mean"]
 
 
 def distinct(jobs: Iterable[Job]) -> list[Job]:
@@ -196,17 +238,14 @@ class TrainedProbe:
     weights: dict[str, np.ndarray]
     best_epoch: int
     epochs: int
-    # Formats 1 and 2 lack these two. A score that is missing is worked out again.
+    # Where it is missing, as in format 2, it is worked out when the probe is tested.
     validation_score: float = math.nan
-    # Names the set of jobs that it was scheduled with.
-    cohort: str = ""
 
     def as_arrays(self) -> dict[str, np.ndarray]:
         return self.weights | {
             "best_epoch": np.array(self.best_epoch),
             "epochs": np.array(self.epochs),
             "validation_score": np.array(self.validation_score),
-            "cohort": np.frombuffer(bytes.fromhex(self.cohort), np.uint8),
         }
 
     @classmethod
@@ -214,8 +253,11 @@ class TrainedProbe:
         weights = dict(arrays)
         best_epoch, epochs = int(weights.pop("best_epoch")), int(weights.pop("epochs"))
         score = float(weights.pop("validation_score", math.nan))
-        cohort = bytes(weights.pop("cohort", b"")).hex()
-        return cls(weights, best_epoch, epochs, score, cohort)
+        weights.pop("cohort", None)  # some stored probes name the jobs that they trained beside
+        return cls(weights, best_epoch, epochs, score)
+
+
+Finished = list[tuple[Job, TrainedProbe]]
 
 
 class Collapse(NamedTuple):

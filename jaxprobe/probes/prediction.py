@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import math
+import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,22 +14,22 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
 from jaxprobe.probes import ridge
-from jaxprobe.probes.collapse import CollapseCheck, checked_sample
+from jaxprobe.probes.collapse import CollapseCheck, checked_sample, is_checked
 from jaxprobe.probes.heads import Head, Weights, cross_entropy, gather
-from jaxprobe.probes.job import Job, Outcome, TrainedProbe
+from jaxprobe.probes.job import Collapse, Job, Outcome, TrainedProbe, in_units
+from jaxprobe.probes.programs import Program, repeat, runs_on_cpu
 from jaxprobe.probes.waves import VectorTable
-from jaxprobe.system.devices import (
-    jit_by_platform,
-    next_power_of_two,
-    per_device,
-    shard,
-    tuning_for,
-)
+from jaxprobe.system.devices import next_power_of_two
 from jaxprobe.tasks.task import Split
 
 _SHORT_TILE, _LONG_TILE = 4096, 32768
+_CPU_BLOCK, _VALUES_PER_BLOCK = 256, 2**25
+# A call takes this many tiles on each device; on a CPU, fewer if they would pass this many results.
+_MOST_TILES, _CPU_RESULTS = 8, 2**15
 # Each holds its results in the devices' memory until it is collected.
-_MOST_BATCHES_UNCOLLECTED = 2
+_MOST_CALLS_UNCOLLECTED = 4
+# A tile waits this long for others to fill its call.
+_PATIENCE_SECONDS = 1
 
 
 class Tile(NamedTuple):
@@ -39,9 +40,18 @@ class Tile(NamedTuple):
     starts: Int[Array, "layer"]
     # The unaltered vectors are view 0.
     subtracted: Float[Array, "layer view width"]
+    views: Int[Array, ""]
     size: Int[Array, ""]
     rows: Int[Array, "capacity"]
-    labels: Shaped[Array, "capacity"]
+    labels: Int[Array, "capacity"]
+
+
+class _Kind(NamedTuple):
+    """What tiles must agree on to share a program."""
+
+    head: Head
+    view_slots: int
+    capacity: int
 
 
 @dataclasses.dataclass(eq=False)
@@ -50,6 +60,7 @@ class _Test:
 
     jobs: dict[int, Job]
     probe: TrainedProbe
+    tiles: int = 0
     # Predictions, losses and scores, a tile at a time.
     results: list[list[np.ndarray]] = dataclasses.field(default_factory=list)
 
@@ -61,29 +72,32 @@ class _Test:
     def splits(self) -> dict[str, Split]:
         """What the probe is applied to, in order."""
         job, splits = self.job, {"test": self.job.test}
-        if job.ridge_penalty is None:
-            if math.isnan(self.probe.validation_score):
-                splits["validation"] = job.validation
-            if job.objective == "classes" and any(twin.checked for twin in self.jobs.values()):
-                splits["sample"] = checked_sample(job.train)
+        if job.ridge_penalty is None and math.isnan(self.probe.validation_score):
+            splits["validation"] = job.validation
+        if any(map(is_checked, self.jobs.values())):
+            splits["sample"] = checked_sample(job.train)
         return splits
 
 
-# A call on the devices: the test and size of each of its tiles, and its results.
-_Call = tuple[list[tuple[_Test, int]], Any]
 Outcomes = Iterator[tuple[int, Outcome]]
 
 
 class Predictor:
-    """Gathers probes until each device has its share, and turns them into outcomes."""
+    """Turns the probes of `jobs` into outcomes. Making it sets its programs compiling."""
 
-    def __init__(self, table: VectorTable, matmul_precision: str) -> None:
-        self._table, self._matmul_precision = table, matmul_precision
-        self._tuning = tuning_for(table.first_device.platform)
-        self._batch_size = table.mesh.size * self._tuning.predicted_probes_per_device
+    def __init__(self, jobs: Sequence[Job], table: VectorTable, matmul_precision: str) -> None:
+        self._table, self._is_cpu = table, runs_on_cpu(table.mesh)
+        self._view_slots = next_power_of_two(1 + max((len(job.views) for job in jobs), default=0))
         self._check = CollapseCheck(table)
-        self._waiting: list[_Test] = []
-        self._started: deque[tuple[list[_Test], list[_Call]]] = deque()
+        self._waiting: dict[_Kind, list[tuple[_Test, Tile]]] = defaultdict(list)
+        self._last_started = time.monotonic()
+        # For each call: the test and size of each of its tiles, its places, and its results.
+        self._started: deque[tuple[list[tuple[_Test, int]], list[int], Any]] = deque()
+        self._judged: list[tuple[_Test, Outcome, Callable[[], Collapse | None]]] = []
+        self._programs = {
+            kind: self._program(kind, matmul_precision)
+            for kind in dict.fromkeys(map(self._kind, jobs))
+        }
 
     def add(self, jobs: Mapping[int, Job], probe: TrainedProbe) -> Outcomes:
         """Queues the jobs that share `probe`. Yields earlier outcomes if too many are pending."""
@@ -91,153 +105,192 @@ class Predictor:
         for index, job in jobs.items():
             by_test[job.test_id if len(jobs) > 1 else ""][index] = job
         for twins in by_test.values():
-            self._waiting.append(_Test(twins, probe))
-            if len(self._waiting) == self._batch_size:
-                self._start()
-                yield from self.collect(_MOST_BATCHES_UNCOLLECTED)
+            test = _Test(twins, probe)
+            kind = self._kind(test.job)
+            for tile in self._tiles(kind, test):
+                self._waiting[kind].append((test, tile))
+                if len(self._waiting[kind]) == self._tiles_per_call(kind):
+                    self._start(kind)
+                    yield from self._collect(_MOST_CALLS_UNCOLLECTED)
 
-    def collect(self, left: int = 0) -> Outcomes:
-        """The outcomes of what the devices have been given, except the last `left` batches."""
-        while len(self._started) > left:
-            tests, calls = self._started.popleft()
-            for owners, results in calls:
-                fetched = jax.device_get(results)
-                for place, (test, size) in zip(self._places(), owners, strict=False):
-                    test.results.append([part[place, :, :size] for part in fetched])
-            for test in tests:
-                yield from self._outcomes(test)
+    def collect(self) -> Outcomes:
+        """The outcomes of what the devices have been given."""
+        yield from self._collect(0)
+        if time.monotonic() - self._last_started > _PATIENCE_SECONDS:
+            for kind in list(self._waiting):
+                self._start(kind)
 
     def finish(self) -> Outcomes:
-        self._start()
-        return self.collect()
+        for kind in list(self._waiting):
+            self._start(kind)
+        while self._started or self._judged:
+            yield from self._collect(0)
 
-    def _places(self) -> list[int]:
-        """The order in which a call's slots are filled: one on each device, then round again."""
-        return np.arange(self._batch_size).reshape(self._table.mesh.size, -1).T.ravel().tolist()
+    def _collect(self, left: int) -> Outcomes:
+        judged, self._judged = self._judged, []
+        for test, outcome, verdict in judged:
+            checked = dataclasses.replace(outcome, collapse=verdict())
+            for index, twin in test.jobs.items():
+                yield index, checked if twin.checked else outcome
+        while len(self._started) > left:
+            owners, places, results = self._started.popleft()
+            fetched = jax.device_get(results)
+            for place, (test, size) in zip(places, owners, strict=False):
+                test.results.append([part[place, :, :size] for part in fetched])
+                if len(test.results) == test.tiles:
+                    self._judged.append(self._judge(test))
 
-    def _start(self) -> None:
-        tests, self._waiting = self._waiting, []
-        alike: dict[tuple[Head, int, int], list[tuple[_Test, Tile]]] = defaultdict(list)
-        for test in tests:
-            head = Head.of(test.job)
-            for tile in self._tiles(head, test):
-                alike[head, tile.subtracted.shape[1], len(tile.rows)].append((test, tile))
-        calls = [
-            self._call(head, tiles[first : first + self._batch_size])
-            for (head, *_), tiles in alike.items()
-            for first in range(0, len(tiles), self._batch_size)
-        ]
-        self._started.append((tests, calls))
+    def _kind(self, job: Job) -> _Kind:
+        is_short = len(job.test) <= 2 * _SHORT_TILE or job.objective == "distances"
+        return _Kind(
+            Head.of(job),
+            self._view_slots if job.views else 1,
+            _SHORT_TILE if is_short else _LONG_TILE,
+        )
 
-    def _tiles(self, head: Head, test: _Test) -> Iterator[Any]:
-        job, table, splits = test.job, self._table, test.splits.values()
-        view_slots = next_power_of_two(len(job.views) + 1)
+    def _tiles_per_call(self, kind: _Kind) -> int:
+        fitting = _CPU_RESULTS // (kind.capacity * kind.view_slots) if self._is_cpu else _MOST_TILES
+        return self._table.mesh.size * min(max(fitting, 1), _MOST_TILES)
+
+    def _program(self, kind: _Kind, matmul_precision: str) -> Program:
+        def array(*sizes: int, dtype: Any = np.int32) -> Any:
+            return jax.ShapeDtypeStruct((self._tiles_per_call(kind), *sizes), dtype)
+
+        head, rows = kind.head, array(kind.capacity)
+        weights = {name: array(*shape, dtype=np.float32) for name, shape in head.shapes.items()}
+        subtracted = array(head.mixed_layers, kind.view_slots, head.width, dtype=np.float32)
+        tiles = Tile(
+            weights, array(), array(head.mixed_layers), subtracted, array(), array(), rows, rows
+        )
+        fitting = next_power_of_two(_VALUES_PER_BLOCK // (head.mixed_layers * head.width) + 1) // 2
+        block = _CPU_BLOCK if self._is_cpu else min(max(fitting, _CPU_BLOCK), kind.capacity)
+        constants = (head, matmul_precision, block, self._is_cpu)
+        return Program(
+            predict_tiles, constants, self._table.mesh, (tiles,), (self._table.on_devices,)
+        )
+
+    def _tiles(self, kind: _Kind, test: _Test) -> Iterator[Any]:
+        (head, view_slots, capacity), job, splits = kind, test.job, test.splits.values()
         subtracted = np.zeros((head.mixed_layers, view_slots, head.width), np.float32)
         for number, view in enumerate(job.views, 1):
-            subtracted[:, number] = table.centroid(job, view)
-        shared = (test.probe.weights, np.int32(job.classes), table.starts(job), subtracted)
-        is_short = len(job.test) <= 2 * _SHORT_TILE or job.objective == "distances"
-        capacity, size = _SHORT_TILE if is_short else _LONG_TILE, sum(map(len, splits))
-        rows = np.zeros(size + -size % capacity, np.int32)
-        labels = np.zeros(len(rows), np.float32 if job.objective == "numbers" else np.int32)
+            subtracted[:, number] = self._table.centroid(job, view)
+        weights = {name: test.probe.weights[name] for name in head.shapes}
+        views, size = np.int32(len(job.views) + 1), sum(map(len, splits))
+        shared = (weights, np.int32(job.classes), self._table.starts(job), subtracted, views)
+        test.tiles = -(-size // capacity)
+        rows, labels = np.zeros((2, test.tiles * capacity), np.int32)
         np.concatenate([split.rows for split in splits], out=rows[:size])
-        np.concatenate([split.labels for split in splits], out=labels[:size])
+        rows[size:] = rows[0]  # other rows of the table may be unfilled
+        if job.objective == "classes":
+            np.concatenate([split.labels for split in splits], out=labels[:size])
         for first in range(0, size, capacity):
             part = slice(first, first + capacity)
             yield Tile._make(
                 [*shared, np.int32(min(size - first, capacity)), rows[part], labels[part]]
             )
 
-    def _call(self, head: Head, owned: Sequence[tuple[_Test, Tile]]) -> _Call:
-        tiles = [owned[0][1]._replace(size=np.int32(0))] * self._batch_size  # type: ignore[arg-type]
-        for place, (_, tile) in zip(self._places(), owned, strict=False):
+    def _start(self, kind: _Kind) -> None:
+        owned, count = self._waiting.pop(kind), self._tiles_per_call(kind)
+        # One on each device, then round again.
+        places = np.arange(count).reshape(self._table.mesh.size, -1).T.ravel().tolist()
+        tiles = [owned[0][1]._replace(size=np.int32(0))] * count  # type: ignore[arg-type]
+        for place, (_, tile) in zip(places, owned, strict=False):
             tiles[place] = tile
-        table = self._table
-        batch = shard(jax.tree.map(lambda *leaves: np.array(leaves), *tiles), table.mesh)
-        block = min(self._tuning.predicted_rows_per_device, len(tiles[0].rows))
-        results = predict_tiles(table.first_device.platform)(
-            head, self._matmul_precision, block, table.mesh, batch, table.on_devices
-        )
-        return [(test, int(tile.size)) for test, tile in owned], results
+        batch = jax.tree.map(lambda *leaves: np.array(leaves), *tiles)
+        results = jax.copy_to_host_async(self._programs[kind](batch, self._table.on_devices))
+        self._started.append(([(test, int(tile.size)) for test, tile in owned], places, results))
+        self._last_started = time.monotonic()
 
-    def _outcomes(self, test: _Test) -> Outcomes:
+    def _judge(self, test: _Test) -> tuple[_Test, Outcome, Callable[[], Collapse | None]]:
         job, probe, views = test.job, test.probe, len(test.job.views) + 1
-        ends = np.cumsum([len(split) for split in test.splits.values()])[:-1]
-        predictions, losses, margins = (
-            dict(
-                zip(
-                    test.splits,
-                    np.split(np.hstack([part[:views] for part in parts]), ends, 1),
-                    strict=True,
-                )
-            )
-            for parts in zip(*test.results, strict=True)
+        found, lost, margins = (
+            np.hstack([part[:views] for part in parts]) for parts in zip(*test.results, strict=True)
         )
+        test.results.clear()
+        if job.objective == "numbers":
+            found = in_units(probe.weights, found)
+            lost = np.square(
+                found - np.concatenate([split.labels for split in test.splits.values()])
+            )
+        size = len(job.test)
         if "validation" in test.splits:
-            hits = predictions["validation"][0] == job.validation.labels
-            scores = -1.0 * hits if job.stops_on_accuracy else losses["validation"][0]
-            score = float(np.average(scores, weights=job.validation.weights))
+            part, validation = slice(size, size + len(job.validation)), job.validation
+            scores = lost[0, part] / probe.weights.get("target_deviation", 1) ** 2
+            if job.stops_on_accuracy:
+                scores = -1.0 * (found[0, part] == validation.labels)
+            score = float(np.average(scores, weights=validation.weights))
             probe = dataclasses.replace(probe, validation_score=score)
         elif math.isnan(probe.validation_score):
             probe = ridge.with_validation_score(job, probe, self._table)
-        found, lost = predictions["test"], losses["test"]
-        outcome = Outcome(probe, found[0], lost[0], found[1:], lost[1:])
+        outcome = Outcome(probe, found[0, :size], lost[0, :size], found[1:, :size], lost[1:, :size])
         if job.classes == 2:
-            outcome = dataclasses.replace(outcome, scores=margins["test"][0])
-        checked = outcome
-        if "sample" in test.splits:
-            collapse = self._check.judge(job, predictions["sample"][0])
-            checked = dataclasses.replace(outcome, collapse=collapse)
-        for index, twin in test.jobs.items():
-            yield index, checked if twin.checked else outcome
+            outcome = dataclasses.replace(outcome, scores=margins[0, :size])
+        if "sample" not in test.splits:
+            return test, outcome, lambda: None
+        return test, outcome, self._check.judge(job, found[0, -len(test.splits["sample"]) :])
 
 
-@jit_by_platform(is_intricate=True, static_argnames=("head", "matmul_precision", "block", "mesh"))
 def predict_tiles(
     head: Head,
     matmul_precision: str,
     block: int,
-    mesh: jax.sharding.Mesh,
+    skips_padding: bool,
     tiles: Tile,
     table: Float[Array, "row width"],
 ) -> tuple[Shaped[Array, "tile view item *rank"], ...]:
-    """Predictions and losses. A device takes one block of rows at a time, and skips padding."""
+    """Each view's predictions and cross-entropies, and the first view's logit differences.
 
-    def predict_tile(table: Array, tile: Tile) -> tuple[Array, ...]:
-        weights, subtracted = tile.weights, tile.subtracted
+    Numbers are still scaled. They and distances have only the predictions.
+    """
+
+    def predict_tile(tile: Tile) -> tuple[Array, ...]:
+        weights, subtracted, shape = (
+            tile.weights,
+            tile.subtracted,
+            (tile.subtracted.shape[1], len(tile.rows)),
+        )
         if head.standardise:
             subtracted = subtracted * weights["input_factor"][:, None]
         shifts = head.project(weights, subtracted)
 
-        def add_block(index: Array, results: tuple[Array, ...]) -> tuple[Array, ...]:
-            rows, labels = (array.reshape(-1, block)[index] for array in (tile.rows, tile.labels))
+        def add_block(carry: tuple[Any, tuple[Array, ...]]) -> tuple[Any, tuple[Array, ...]]:
+            done, results = carry
+            rows, labels = (
+                jax.lax.dynamic_slice_in_dim(part, done, block) for part in (tile.rows, tile.labels)
+            )
             # The projection is linear, so all views share the one large matmul.
-            vectors = head.standardised(weights, gather(table, tile.starts, rows))
-            projected = head.project(weights, vectors)
+            projected = head.project(
+                weights, head.standardised(weights, gather(table, tile.starts, rows))
+            )
 
-            def predict_view(shift: Array) -> tuple[Array, ...]:
-                logits = head.logits(weights, projected - shift, tile.classes)
-                answers = head.answers(weights, logits)
-                if head.objective == "numbers":
-                    return answers, jnp.square(answers - labels), answers
-                margins = logits[:, 1] - logits[:, 0]
-                return answers.astype(jnp.int32), cross_entropy(logits, labels), margins
+            def add_view(carry: tuple[Any, tuple[Array, ...]]) -> tuple[Any, tuple[Array, ...]]:
+                number, results = carry
+                # The last view goes first, so that the first one's differences are those that stay.
+                view, parts = jnp.maximum(tile.views - 1 - number, 0), [projected]
+                if head.objective != "distances":
+                    logits = head.logits(weights, projected - shifts[view], tile.classes)
+                    parts = [logits[:, 0]]
+                if head.objective == "classes":
+                    margins = logits[:, 1] - logits[:, 0]
+                    parts = [logits.argmax(-1), cross_entropy(logits, labels), margins]
+                written = [
+                    jax.lax.dynamic_update_slice(whole, part[None], (view, done, 0)[: whole.ndim])
+                    for whole, part in zip(results, parts, strict=False)
+                ]
+                return number + 1, (*written, *results[len(written) :])
 
-            def write(whole: Array, part: Array) -> Array:
-                return jax.lax.dynamic_update_slice_in_dim(whole, part, index * block, 1)
+            turns = None if skips_padding and len(shifts) > 1 else len(shifts)
+            return done + block, repeat(
+                add_view, (0, results), lambda carry: carry[0] < tile.views, turns
+            )[1]
 
-            if head.objective == "distances":
-                return write(results[0], projected[None]), *results[1:]
-            return jax.tree.map(write, results, jax.lax.map(predict_view, shifts))
-
-        shape = (len(shifts), len(tile.rows))
-        empty = (jnp.zeros(shape, tile.labels.dtype), *[jnp.zeros(shape, jnp.float32)] * 2)
-        if head.objective == "distances":
-            empty = (jnp.zeros((*shape, head.class_slots), jnp.float32), *[empty[1][:, :0]] * 2)
-        return jax.lax.fori_loop(0, -(-tile.size // block), add_block, empty)
-
-    def on_device(tiles: Tile, table: Array) -> tuple[Array, ...]:
-        return jax.lax.map(functools.partial(predict_tile, table), tiles)
+        if head.objective == "classes":
+            empty = (jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros((1, shape[1])))
+        else:
+            rank = (head.class_slots,) if head.objective == "distances" else ()
+            empty = (jnp.zeros((*shape, *rank)), jnp.zeros((shape[0], 0)), jnp.zeros((1, 0)))
+        turns = None if skips_padding else len(tile.rows) // block
+        return repeat(add_block, (0, empty), lambda carry: carry[0] < tile.size, turns)[1]
 
     with jax.default_matmul_precision(matmul_precision):
-        return per_device(on_device, mesh, tiles, table)
+        return jax.lax.map(predict_tile, tiles)

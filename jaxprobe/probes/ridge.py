@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Float64, Int
 from numpy.typing import DTypeLike
 
 from jaxprobe.errors import JaxprobeError
-from jaxprobe.probes.heads import class_slots, input_factors
+from jaxprobe.probes.heads import Weights, class_slots, input_factors
 from jaxprobe.probes.job import Job, TrainedProbe, target_scaling
 from jaxprobe.probes.waves import VectorTable
 from jaxprobe.system.devices import precisely
@@ -81,7 +81,7 @@ def moments_of(
     slots, scaling = class_slots(classes), target_scaling(split) if are_numbers else {}
     # Sums are taken around a point near the mean, so that a large mean costs no precision.
     spread_out = np.linspace(0, len(split) - 1, _SHORT_BLOCK).astype(int)
-    origin = np.asarray(read(split.rows[spread_out])).mean(0, np.float64).astype(product_dtype)
+    origin = _mean_row(read(split.rows[spread_out]), np.dtype(product_dtype))
     width, target_mean = len(origin), np.zeros(slots)
     sums = (np.zeros(width), np.zeros((width, width)), np.zeros((slots, width)))
     for number, (places, block_shares) in enumerate(padded_blocks(shares / shares.sum())):
@@ -92,11 +92,16 @@ def moments_of(
         target_mean += block_shares @ targets
     offset, upper, cross_products = (np.asarray(total, np.float64) for total in sums)
     return Moments(
-        mean=origin + offset,
+        mean=np.asarray(origin) + offset,
         covariance=np.triu(upper) + np.triu(upper, 1).T - np.outer(offset, offset),
         target_mean=target_mean,
         cross_covariance=cross_products.T - np.outer(offset, target_mean),
     )
+
+
+@functools.partial(jax.jit, static_argnames="dtype")
+def _mean_row(vectors: Float[Array, "item width"], dtype: np.dtype) -> Float[Array, "width"]:
+    return vectors.mean(0).astype(jax.dtypes.canonicalize_dtype(dtype))
 
 
 @functools.partial(jax.jit, donate_argnames="sums")
@@ -137,7 +142,7 @@ def fit_ridges(jobs: Sequence[Job], table: VectorTable) -> Iterator[tuple[Job, T
 def _weights(job: Job, moments: Moments) -> dict[str, np.ndarray]:
     """W = (Σxx + penalty · mean variance · I)⁻¹ Σxy, as the weights of a linear head."""
     mean, covariance, target_mean, cross_covariance = moments
-    weights = dict(job.target_scaling)
+    weights = {}
     if job.settings.standardise:
         factors = input_factors(mean, covariance.diagonal())
         weights |= {"input_mean": mean[None], "input_factor": factors[None]}
@@ -151,22 +156,35 @@ def _weights(job: Job, moments: Moments) -> dict[str, np.ndarray]:
     if not np.isfinite(solution).all():
         raise JaxprobeError("Ridge has no solution for these vectors. Raise ridge_penalty.")
     weights |= {"kernel0": solution.T, "bias0": target_mean - mean @ solution}
-    return {name: np.asarray(array, np.float32, order="C") for name, array in weights.items()}
+    single = {name: np.asarray(array, np.float32, order="C") for name, array in weights.items()}
+    return single | job.target_scaling
 
 
 def with_validation_score(job: Job, probe: TrainedProbe, table: VectorTable) -> TrainedProbe:
     """Ridge's score is its squared error, or minus its accuracy if the job stops on that."""
-    split, weights, scores = job.validation, probe.weights, []
-    for first in range(0, len(split), _LONG_BLOCK):
-        rows, labels = (array[first : first + _LONG_BLOCK] for array in (split.rows, split.labels))
-        vectors = table.read(job.vectors[0], rows)
-        if job.settings.standardise:
-            vectors = (vectors - weights["input_mean"]) * weights["input_factor"]
-        outputs = vectors @ weights["kernel0"][: job.classes].T + weights["bias0"][: job.classes]
+    split, slots = job.validation, class_slots(job.classes)
+    shares = np.ones(len(split)) if split.weights is None else split.weights.astype(np.float64)
+    weights = {name: array for name, array in probe.weights.items() if "target" not in name}
+    weights, started = jax.device_put(weights, table.first_device), []
+    for number, (places, block_shares) in enumerate(padded_blocks(shares / shares.sum())):
+        outputs = linear_outputs(weights, table.read_on_device(job.vectors[0], split.rows[places]))
+        started.append((split.labels[places], block_shares, outputs))
+        if number % _BLOCKS_IN_FLIGHT == _BLOCKS_IN_FLIGHT - 1:
+            outputs.block_until_ready()
+    score = 0.0
+    for labels, block_shares, outputs in jax.device_get(started):
         if job.stops_on_accuracy:
-            scores.append(-1.0 * (outputs.argmax(1) == labels))
+            score -= block_shares @ (outputs[:, : job.classes].argmax(1) == labels)
         else:
-            errors = outputs - _targets(labels, job.classes, job.target_scaling)
-            scores.append(np.square(errors).sum(1))
-    score = float(np.average(np.concatenate(scores), weights=split.weights))
-    return dataclasses.replace(probe, validation_score=score)
+            errors = outputs - _targets(labels, slots, job.target_scaling)
+            score += block_shares @ np.square(errors).sum(1)
+    return dataclasses.replace(probe, validation_score=float(score))
+
+
+@jax.jit
+def linear_outputs(
+    weights: Weights, vectors: Float[Array, "item width"]
+) -> Float[Array, "item slot"]:
+    if "input_mean" in weights:
+        vectors = (vectors - weights["input_mean"]) * weights["input_factor"]
+    return jnp.matmul(vectors, weights["kernel0"].T, precision="highest") + weights["bias0"]

@@ -4,10 +4,8 @@ The predicted distance between two words is ‖B(hᵢ − hⱼ)‖². A sentence
 difference from the number of edges between them, summed over pairs and divided by length².
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -75,36 +73,40 @@ def pack_loss(projected: Float[Array, "word rank"], pack: Pack) -> Float[Array, 
     return (jnp.abs(predicted - pack.distances) * pack.shares).sum()
 
 
-def sum_over_packs(
-    function: Callable[[Pack], Any],
-    total: Any,
+def next_pack(
     trees: Trees,
     sentences: Int[Array, "sentence"],
     shares: Float[Array, "sentence"],
+    done: Int[Array, ""],
     capacity: int,
-) -> Any:
-    """Adds to `total` the `function` of as many packs of `capacity` words as `sentences` fill.
+) -> tuple[Pack, Int[Array, ""]]:
+    """As many sentences as fit in `capacity` words after the first `done`, and how many that is.
 
     Padding each sentence to the longest in a treebank would be up to ten times the work.
     """
-    lengths = jnp.where(shares > 0, trees.lengths[sentences], 0)
-    ends = lengths.cumsum()
+    is_left = (shares > 0) & (jnp.arange(len(shares)) >= done)
+    lengths = jnp.where(is_left, trees.lengths[sentences], 0)
+    ends, places = lengths.cumsum(), jnp.arange(capacity)
+    owners = jnp.minimum((places[:, None] >= ends).sum(1), len(ends) - 1)
+    length, end, sentence = lengths[owners], ends[owners], sentences[owners]
+    real = (places < end) & (end <= capacity)
+    within = jnp.where(real, places - end + length, 0)
+    paired = real[:, None] & real & (owners[:, None] == owners) & (within[:, None] != within)
+    pairs = (trees.first_pairs[sentence] + within * length)[:, None] + within
+    pack = Pack(
+        words=trees.first_words[sentence] + within,
+        first_words=trees.first_words[sentence],
+        distances=trees.distances[pairs * paired].astype(jnp.float32),
+        shares=paired * (shares[owners] / jnp.maximum(length, 1) ** 2)[:, None],
+    )
+    return pack, (is_left & (ends <= capacity)).sum(dtype=jnp.int32)
 
-    def add_pack(carry: tuple[Array, Any]) -> tuple[Array, Any]:
-        done, total = carry
-        places = done + jnp.arange(capacity)
-        owners = jnp.minimum((places[:, None] >= ends).sum(1), len(ends) - 1)
-        length, end, sentence = lengths[owners], ends[owners], sentences[owners]
-        real = (places < end) & (end <= done + capacity)
-        within = jnp.where(real, places - end + length, 0)
-        paired = real[:, None] & real & (owners[:, None] == owners) & (within[:, None] != within)
-        pairs = (trees.first_pairs[sentence] + within * length)[:, None] + within
-        pack = Pack(
-            words=trees.first_words[sentence] + within,
-            first_words=trees.first_words[sentence],
-            distances=trees.distances[pairs * paired].astype(jnp.float32),
-            shares=paired * (shares[owners] / jnp.maximum(length, 1) ** 2)[:, None],
-        )
-        return done + real.sum(dtype=done.dtype), jax.tree.map(jnp.add, total, function(pack))
 
-    return jax.lax.while_loop(lambda carry: carry[0] < ends[-1], add_pack, (jnp.int32(0), total))[1]
+def pack_count(split: Split, capacity: int) -> int:
+    """How many packs a split's sentences fill, in their order."""
+    count, room = 0, 0
+    for length in np.asarray(split.lengths).tolist():
+        if length > room:
+            count, room = count + 1, capacity
+        room -= length
+    return count

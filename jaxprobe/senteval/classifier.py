@@ -12,7 +12,6 @@ import numpy as np
 import pydantic
 from jaxtyping import Float, Int
 from pydantic import Field, NonNegativeInt, PositiveInt
-from sklearn.linear_model import LogisticRegression
 
 from jaxprobe.config.loading import validate
 from jaxprobe.config.probes import ProbeSettings
@@ -72,6 +71,8 @@ class Classifier(pydantic.BaseModel, frozen=True, extra="allow", allow_inf_nan=F
                 "activation": "sigmoid",
                 "dropout": self.dropout if self.nhid else 0.0,
                 "dropout_before_activation": True,
+                "standardise": False,
+                "solve": False,
                 "optimizer": optimizer,
                 "learning_rate": learning_rate,
                 "l2": l2,
@@ -165,6 +166,8 @@ def predict_with_trainer(task: EmbeddedTask, classifier: Classifier, seed: int) 
 
 
 def predict_with_scikit_learn(task: EmbeddedTask, seed: int) -> Predictions:
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
     train, scored = task.vectors[task.train.rows], task.vectors[task.scored_rows]
     return {
         c: LogisticRegression(C=c, random_state=seed).fit(train, task.train.labels).predict(scored)

@@ -20,7 +20,6 @@ from tests.support import (
     devices,
     number_job,
     scheduler,
-    slots_holding,
     tree_job,
     with_settings,
     with_vectors,
@@ -172,7 +171,7 @@ JOBS = {
     "the paper's probe": lambda: cluster_job(
         300, 5, width=768, gap=0.1, hidden=(100,), learning_rate=0.001
     ),
-    "linear with l2": lambda: cluster_job(hidden=(), l2=0.05),
+    "linear with l2": lambda: cluster_job(hidden=(), l2=0.05, solve=False),
     "two layers, many classes": lambda: cluster_job(classes=11, hidden=(9, 7), activation="tanh"),
     "senteval's head": lambda: cluster_job(activation="sigmoid", dropout_before_activation=True),
     "sgd": lambda: cluster_job(optimizer="sgd", learning_rate=0.3, dropout=0.0, batch_size=7),
@@ -182,19 +181,20 @@ JOBS = {
     "standardised and weighted": lambda: weighted(uneven(cluster_job(300, standardise=True))),
     "standardised mix": lambda: uneven(cluster_job(layers=3, standardise=True)),
     "numbers": number_job,
+    "long stretches": lambda: cluster_job(300, batch_size=2, learning_rate=0.001),
 }
 
 
 @pytest.mark.parametrize("name", JOBS)
 def test_weights_follow_pytorch(name):
-    job = with_settings(JOBS[name](), patience=99)
-    reference, slots = TorchProbe(job), slots_holding(job)
-    for epoch in range(20 if job.steps_per_epoch == 1 else 4):
-        slots.advance(1)
+    reference = TorchProbe(job := JOBS[name]())
+    lengths = range(1, 21 if job.steps_per_epoch == 1 else 5)
+    jobs = [with_settings(job, max_epochs=epochs, epochs_per_check=epochs) for epochs in lengths]
+    for epoch, outcome in enumerate(scheduler().outcomes(jobs)):
         # An epoch behind, the reference is far off: the comparison can fail.
-        assert reference.distance_to(slots.states()[job].weights) > 10 * TOLERANCE
+        assert reference.distance_to(outcome.probe.weights) > 10 * TOLERANCE
         reference.train_epoch(epoch)
-        assert reference.distance_to(slots.states()[job].weights) < TOLERANCE
+        assert reference.distance_to(outcome.probe.weights) < TOLERANCE
 
 
 @pytest.mark.parametrize(
@@ -242,7 +242,7 @@ def test_views_match_subtracting_the_centroid_directly(layers, standardise):
 def test_a_linear_probe_converges_to_scikit_learns():
     epochs = {"max_epochs": 400, "epochs_per_check": 400}
     job = cluster_job(
-        hidden=(), optimizer="sgd", learning_rate=0.5, l2=0.1, batch_size=150, **epochs
+        hidden=(), optimizer="sgd", learning_rate=0.5, l2=0.1, batch_size=150, solve=False, **epochs
     )
     (outcome,) = scheduler().outcomes([job])
     # A constant feature stands for the bias, which we penalise too.
@@ -293,3 +293,16 @@ def test_structural_probes_of_full_size_are_right_side_by_side():
         reference.fit()
         assert reference.distance_to(outcome.probe.weights) < TOLERANCE
         assert outcome.validation_score == pytest.approx(reference.score, rel=TOLERANCE)
+
+
+@pytest.mark.parametrize("change", [{}, {"hidden": (), "l2": 0.01}, {"hidden": ()}])
+def test_numbers_far_from_zero_lose_no_precision(change):
+    near = number_job(**change)
+    if change == {"hidden": ()}:
+        near = dataclasses.replace(near, ridge_penalty=0.1)
+    splits = {name: getattr(near, name) for name in ("train", "validation", "test")}
+    far = {name: Split(split.rows, 1e9 + split.labels / 1000) for name, split in splits.items()}
+    outcomes = scheduler().outcomes([near, dataclasses.replace(near, **far)])
+    unexplained = [outcome.losses.mean() / near.test.labels.var() for outcome in outcomes]
+    # Other labels have other random draws, so trained probes differ a little.
+    assert 1e6 * unexplained[1] == pytest.approx(unexplained[0], abs=1e-4 if change else 0.05)

@@ -98,8 +98,9 @@ def test_the_verdict_is_the_same_from_a_checkpoint_and_another_host(tmp_path):
     assert received[1].validation_score == fresh.validation_score
 
 
-def test_left_out_predictions_match_refitting_scikit_learn():
-    job = cluster_job(40, width=384, gap=0.1)
+@pytest.mark.parametrize(("width", "gap"), [(384, 0.1), (12, 0.5)])
+def test_left_out_predictions_match_refitting_scikit_learn(width, gap):
+    job = cluster_job(40, width=width, gap=gap)
     inputs, labels = job.vectors[0].read(job.train.rows), job.train.labels
     shares = np.random.default_rng(0).dirichlet(np.full(40, 3))
     scaled = StandardScaler().fit(inputs, sample_weight=shares).transform(inputs)
@@ -110,7 +111,10 @@ def test_left_out_predictions_match_refitting_scikit_learn():
         .argmax()
         for out in np.eye(40, dtype=bool)
     ]
-    assert collapse.left_out_predictions([inputs], labels, shares).tolist() == expected
+    found = collapse.left_out_predictions(
+        inputs, np.zeros(1, int), np.arange(40), labels, shares, 8
+    )
+    assert found.tolist() == expected
     assert 0.4 < accuracy(labels, expected) < 1
 
 

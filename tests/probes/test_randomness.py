@@ -55,3 +55,8 @@ def test_first_weights_do_not_depend_on_padding():
     )
     np.testing.assert_array_equal(narrow["kernel1"], wide["kernel1"][:8])
     assert np.abs(wide["kernel1"]).max() == pytest.approx(16**-0.5, rel=0.02)
+
+
+def test_the_bits_of_the_masks_are_jaxs_own():
+    key = randomness.weights_key(KEY)
+    np.testing.assert_array_equal(randomness._bits(key, 99), jax.random.bits(key, (99,), np.uint32))

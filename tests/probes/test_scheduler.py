@@ -13,7 +13,7 @@ from jaxprobe.probes.waves import VectorTable, plan_waves
 from jaxprobe.system.devices import mesh_of
 from jaxprobe.tasks.task import Split
 from jaxprobe.vectors.matrices import ArrayVectors
-from tests.support import cluster_job, scheduler, slots_holding, with_settings
+from tests.support import cluster_job, number_job, scheduler, with_settings
 
 JOBS = [
     cluster_job(150, 3),
@@ -129,13 +129,15 @@ def test_an_interrupted_run_resumes_where_it_was(alone, tmp_path, monkeypatch):
 
     first, advance = resuming(), Slots.advance
 
-    def advance_until_killed(slots, epochs):
+    def advance_until_killed(slots):
         if first.steps > 400:
             raise KeyboardInterrupt
-        return advance(slots, epochs)
+        return advance(slots)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Slots, "advance", advance_until_killed)
+        # Rounds then end in the middle of an epoch.
+        patch.setattr("jaxprobe.probes.training.slots._MOST_STEPS_PER_ROUND", 8)
         first.outcomes(JOBS)
     assert {path.name.split("-")[0] for path in tmp_path.iterdir()} == {"finished", "training"}
     second = resuming()
@@ -148,13 +150,6 @@ def test_an_interrupted_run_resumes_where_it_was(alone, tmp_path, monkeypatch):
     third = resuming()
     assert_same(third.outcomes(JOBS), alone)
     assert third.steps == 0
-
-
-def test_a_newer_checkpoint_is_refused_by_name_and_kept(tmp_path):
-    np.savez(path := tmp_path / f"{JOBS[0].probe_id}.npz", format_version=2)
-    with pytest.raises(JaxprobeError, match=rf"{path.name} has format version 2"):
-        scheduler(checkpoints=Checkpoints(tmp_path)).outcomes(JOBS[:1])
-    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_newer_snapshot_is_refused(tmp_path, monkeypatch):
@@ -178,36 +173,35 @@ def test_a_damaged_checkpoint_is_trained_again(alone, tmp_path, damage):
     assert (steps_taken(), steps_taken()) == (steps, 0)
 
 
-def save_in_format(version, folder, job, kind, arrays):
-    if version == 1:
-        suffix = ".training" if kind == "training" else ""
-        np.savez(path := folder / f"{job.probe_id}{suffix}.npz", format_version=1, **arrays)
-        return path
-    with mock.patch.object(snapshots, "FORMAT_VERSION", version):
+def save_in_format_2(folder, job, kind, arrays):
+    with mock.patch.object(snapshots, "FORMAT_VERSION", 2):
         snapshots.save(path := folder / f"{kind}-0", {job.probe_id: arrays})
     return path
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_an_older_finished_probe_is_loaded_and_scored(alone, tmp_path, version):
+def test_an_older_finished_probe_is_loaded_and_scored(alone, tmp_path):
     for index, folder in ((0, tmp_path / "loss"), (5, tmp_path / "accuracy")):
         folder.mkdir()
         job, probe = JOBS[index], alone[index].probe
         counts = {"best_epoch": np.array(probe.best_epoch), "epochs": np.array(probe.epochs)}
-        save_in_format(version, folder, job, "finished", probe.weights | counts)
+        save_in_format_2(folder, job, "finished", probe.weights | counts)
         loading = scheduler(devices=cpus(1), checkpoints=Checkpoints(folder))
         assert_same(outcomes := loading.outcomes([job]), [alone[index]])
         assert loading.steps == 0
         assert outcomes[0].validation_score == pytest.approx(probe.validation_score, abs=1e-6)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_an_older_training_state_is_resumed(alone, tmp_path, version):
-    slots = slots_holding(job := JOBS[0], cpus(1))
-    slots.advance(2)
-    leaves = jax.tree.leaves_with_path(slots.states()[job])
+def test_an_older_training_state_is_resumed(alone, tmp_path, monkeypatch):
+    job, states = JOBS[0], []
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxprobe.probes.training.slots._MOST_STEPS_PER_ROUND", job.steps_per_epoch)
+        patch.setattr(Checkpoints, "save", lambda _, training: states.extend(training.values()))
+        scheduler(devices=cpus(1), checkpoints=Checkpoints(tmp_path / "all", 0)).outcomes([job])
+    leaves = jax.tree.leaves_with_path(states[1]._replace(step=None))
     named = {jax.tree_util.keystr(path, simple=True, separator="."): a for path, a in leaves}
-    # What those formats hold.
+    named = {name.replace("state.", "state.1."): array for name, array in named.items()}
+    named["optimizer_state.1.count"] = np.array(2 * job.steps_per_epoch, np.int32)
+    # What formats 2 and 3 have held.
     groups = ("weights", "best_weights", "optimizer_state.1.mu", "optimizer_state.1.nu")
     assert set(named) == {
         *(
@@ -217,7 +211,7 @@ def test_an_older_training_state_is_resumed(alone, tmp_path, version):
         ),
         *("optimizer_state.1.count", "best_score", "best_epoch", "epochs", "misses", "running"),
     }
-    old = save_in_format(version, tmp_path, job, "training", named)
+    old = save_in_format_2(tmp_path, job, "training", named)
     resuming = scheduler(devices=cpus(1), checkpoints=Checkpoints(tmp_path))
     assert_same(resuming.outcomes([job]), alone[:1])
     assert resuming.steps == (alone[0].probe.epochs - 2) * job.steps_per_epoch
@@ -254,3 +248,13 @@ def test_long_tests_are_predicted_whole_and_in_order(alone):
     (outcome,) = scheduler().outcomes([dataclasses.replace(job, test=long)])
     np.testing.assert_array_equal(outcome.predictions, np.tile(alone[0].predictions, repeats))
     np.testing.assert_allclose(outcome.losses, np.tile(alone[0].losses, repeats), atol=1e-4)
+
+
+def test_the_ids_of_stored_probes_stay_the_same():
+    """These are what 7d66372 gives."""
+    jobs = [cluster_job(standardise=standardise) for standardise in (False, True)]
+    assert [job.probe_id for job in (*jobs, number_job(standardise=True))] == [
+        "8106592203bb2034e23a318ff9e7a282",
+        "d2ee915a607464480fb0b6df67461de7",
+        "d9092644411d50f4732bec230059bb4d",
+    ]

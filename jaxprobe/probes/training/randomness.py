@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
 from jaxprobe.probes.heads import Head
 
 _WEIGHTS, _ORDER, _DROPOUT = range(3)
-_SHUFFLE_ROUNDS = 48
+_SHUFFLE_ROUNDS, _FUSED_ROUNDS = 48, 4
 
 
 def _stream(job_key: UInt32[Array, "2"], *path: int | Array) -> PRNGKeyArray:
@@ -43,7 +43,8 @@ def shuffled(
         swap = _scramble(jnp.maximum(items, partners) ^ salt) >> 31
         return jnp.where(swap, partners, items), None
 
-    items, _ = jax.lax.scan(swap_round, places.astype(jnp.uint32), (pivots % size, salts))
+    draws = (pivots % size, salts)
+    items, _ = jax.lax.scan(swap_round, places.astype(jnp.uint32), draws, unroll=_FUSED_ROUNDS)
     return items.astype(jnp.int32)
 
 
@@ -51,6 +52,19 @@ def _scramble(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
     """Makes the top bit depend on all the others. The constants are MurmurHash3's."""
     x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
     return (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+
+
+def _bits(key: PRNGKeyArray, count: int) -> UInt32[Array, "count"]:
+    """`jax.random.bits`, which is Threefry, in straight-line code that fuses into one kernel."""
+    first, second = jax.random.key_data(key)
+    keys = (first, second, first ^ second ^ jnp.uint32(0x1BD11BDA))
+    x, y = jnp.full(count, first), jnp.arange(count, dtype=jnp.uint32) + second
+    for group in range(1, 6):
+        for bits in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            x += y
+            y = x ^ ((y << bits) | (y >> (32 - bits)))
+        x, y = x + keys[group % 3], y + (keys[(group + 1) % 3] + group)
+    return x ^ y
 
 
 def kept_units(
@@ -67,7 +81,7 @@ def kept_units(
     for index, units in enumerate(head.hidden):
         # Random bits are a tenth of a CPU step, so each 32 serve two units.
         key = _stream(job_key, _DROPOUT, epoch, step, index)
-        words = jax.random.bits(key, (batch_size, -(-units // 2)), jnp.uint32)
+        words = _bits(key, batch_size * -(-units // 2)).reshape(batch_size, -1)
         halves = jnp.concatenate([words >> 16, words & 0xFFFF], axis=-1)[:, :units]
         masks.append(halves >= round(head.dropout * 2**16))
     return masks

@@ -1,62 +1,32 @@
-"""The jitted core: starting a batch of jobs, and training them until they stop.
+"""The compiled core: starting jobs in a device's slots, and training them until they stop.
 
-Epochs and steps loop on the device, jobs are vmapped, and the batch is sharded over devices.
-Whatever differs between jobs, such as row and class counts, is an array, so it causes no
-recompiling.
+The device itself picks which of its jobs take the next stretch of steps, and which are validated,
+so each goes at its own pace and none waits for the host. Whatever differs between jobs, such as row
+and class counts, is an array, so it causes no recompiling.
 """
 
-import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
-from jaxprobe.probes.heads import Head, Weights, cross_entropy, gather, input_factors
-from jaxprobe.probes.job import Job
-from jaxprobe.probes.training import randomness
-from jaxprobe.probes.trees import Pack, Trees, pack_loss, sum_over_packs
-from jaxprobe.system.devices import jit_by_platform, per_device
+from jaxprobe.probes.heads import Head, Weights, cross_entropy, gather, input_scaling
+from jaxprobe.probes.programs import choose, repeat
+from jaxprobe.probes.training import optimizers, randomness
+from jaxprobe.probes.training.layout import Bucket, Layout
+from jaxprobe.probes.trees import Pack, Trees, next_pack, pack_loss
 
-# Random draws are made for this many steps at once.
-_STEPS_PER_DRAW = 8
-_BLOCK = 256
-_PACK_MULTIPLE = 64
 # What a check that fails to improve does to the rate of a structural probe.
 _RATE_CUT = 0.1
+# A row's validation costs about a quarter of its training.
+_VALIDATED_PER_TRAINED = 4
 
-
-@dataclasses.dataclass(frozen=True)
-class Bucket:
-    """What jobs must agree on to train side by side."""
-
-    head: Head
-    optimizer: str
-    # Even a zero L2 term makes XLA copy the weights at every step, so it is compiled out.
-    has_l2: bool
-    batch_size: int
-    matmul_precision: str
-    # For distances: the longest sentence, rounded up.
-    pack_words: int = 0
-
-    @classmethod
-    def of(cls, job: Job, matmul_precision: str) -> "Bucket":
-        settings, longest = job.settings, 0
-        if job.objective == "distances":
-            longest = max(
-                int(np.asarray(split.lengths).max()) for split in (job.train, job.validation)
-            )
-        return cls(
-            Head.of(job),
-            settings.optimizer,
-            settings.l2 > 0,
-            settings.batch_size,
-            matmul_precision,
-            longest + -longest % _PACK_MULTIPLE,
-        )
+# New values for some fields of a `JobState`.
+Changes = dict[str, Any]
 
 
 class Examples(NamedTuple):
@@ -73,9 +43,9 @@ class Span(NamedTuple):
     start: Int[Array, ""]
     size: Int[Array, ""]
 
-    def block(self, index: Array) -> tuple[Int[Array, "item"], Bool[Array, "item"]]:
+    def block(self, first: Array, size: int) -> tuple[Int[Array, "item"], Bool[Array, "item"]]:
         """The places of a block, and which of them are not padding."""
-        places = index * _BLOCK + jnp.arange(_BLOCK)
+        places = first + jnp.arange(size)
         real = places < self.size
         return self.start + places * real, real
 
@@ -90,8 +60,10 @@ class JobInputs(NamedTuple):
     validation: Span
     # Always items.
     train_items: Span
+    steps_per_epoch: Int[Array, ""]
+    # How many jobs were given a slot before it.
+    arrival: Int[Array, ""]
     classes: Int[Array, ""]
-    target_scaling: Weights
     learning_rate: Float[Array, ""]
     l2: Float[Array, ""]
     max_epochs: Int[Array, ""]
@@ -105,27 +77,18 @@ class JobState(NamedTuple):
     """Checkpoints go by these names. A field that a job does not need holds no array."""
 
     weights: Weights
-    optimizer_state: Any
+    optimizer_state: optimizers.Moments
     best_weights: Weights
     # Lower is better: the validation loss, or minus the accuracy.
     best_score: Float[Array, ""]
     best_epoch: Int[Array, ""]
     epochs: Int[Array, ""]
+    # Steps since then. Once they make an epoch, the job waits to be validated.
+    step: Int[Array, ""]
     misses: Int[Array, ""]
     running: Bool[Array, ""]
     input_scaling: Weights
     rate_factor: Float[Array, ""] | None
-
-
-def _optimizer(bucket: Bucket, learning_rate: Any, l2: Any) -> optax.GradientTransformation:
-    """Each has PyTorch's default constants."""
-    scaling = {
-        "adam": optax.scale_by_adam(),
-        "rmsprop": optax.scale_by_rms(decay=0.99, eps=1e-8, eps_in_sqrt=False),
-        "sgd": optax.identity(),
-    }[bucket.optimizer]
-    decay = optax.add_decayed_weights(l2) if bucket.has_l2 else optax.identity()
-    return optax.chain(decay, scaling, optax.scale(-learning_rate))
 
 
 def _initial_state(bucket: Bucket, key: UInt32[Array, "2"]) -> JobState:
@@ -134,11 +97,12 @@ def _initial_state(bucket: Bucket, key: UInt32[Array, "2"]) -> JobState:
     unfitted = jnp.zeros((head.mixed_layers, head.width), jnp.float32)
     return JobState(
         weights=weights,
-        optimizer_state=_optimizer(bucket, 0.0, 0.0).init(weights),
+        optimizer_state=optimizers.first_moments(bucket.optimizer, weights),
         best_weights=weights,
         best_score=jnp.float32(jnp.inf),
         best_epoch=zero,
         epochs=zero,
+        step=zero,
         misses=zero,
         running=jnp.bool(True),
         input_scaling={"input_mean": unfitted, "input_factor": unfitted}
@@ -154,102 +118,108 @@ def state_layout(bucket: Bucket) -> JobState:
     return jax.eval_shape(functools.partial(_initial_state, bucket), np.zeros(2, np.uint32))
 
 
-@jit_by_platform(is_intricate=True, static_argnames=("bucket", "mesh"), donate_argnames="states")
+def _in_slots(
+    layout: Layout,
+    function: Callable[[JobState, JobInputs], Changes],
+    states: JobState,
+    jobs: JobInputs,
+    slots: Int[Array, "chosen"],
+) -> JobState:
+    """Changes the states in some distinct slots. Those past the last slot are left out."""
+    if layout.is_side_by_side:
+        chosen = jax.tree.map(lambda held: held.at[slots].get(mode="clip"), (states, jobs))
+        changes = jax.vmap(function)(*chosen)
+    else:
+        slots = slots[0]
+        changes = function(*jax.tree.map(lambda held: held[slots], (states, jobs)))
+
+    def write(held: Array, new: Array) -> Array:
+        return held.at[slots].set(new, mode="drop", unique_indices=True)
+
+    before = {name: getattr(states, name) for name in changes}
+    return states._replace(**jax.tree.map(write, before, changes))
+
+
 def start(
-    bucket: Bucket,
-    mesh: jax.sharding.Mesh,
+    layout: Layout,
     states: JobState,
     jobs: JobInputs,
-    is_new: Bool[Array, "slot"],
+    slots: Int[Array, "group"],
     examples: Examples,
 ) -> JobState:
-    """Gives the slots of new jobs their first state. `states` and `jobs` lead with a slot axis."""
+    """Gives new jobs their first state. `states` and `jobs` lead with an axis of slots."""
 
-    def on_device(slots: tuple[JobState, JobInputs, Array], examples: Examples) -> JobState:
-        states, jobs, is_new = slots
-        blocks = _most_blocks(jobs.train_items, _BLOCK, is_new)
+    def first_state(_: JobState, job: JobInputs) -> Changes:
+        def read(done: Array) -> tuple[Array, Array]:
+            items, real = job.train_items.block(done, layout.block)
+            shares = examples.weights[items] * real / job.train_items.size
+            return gather(examples.table, job.starts, examples.rows[items]), shares
 
-        def first_state(state: JobState, job: JobInputs, is_new: Array) -> JobState:
-            first = _initial_state(bucket, job.key)
-            if bucket.head.standardise:
-                first = first._replace(input_scaling=_input_scaling(job, examples, blocks))
-            return _choose(is_new, first, state)
+        first = _initial_state(layout.bucket, job.key)._asdict()
+        if layout.bucket.head.standardise:
+            size = jnp.where(slots[0] < layout.slots, job.train_items.size, 0)
+            first["input_scaling"] = input_scaling(read, size, layout.block, layout.train_blocks)
+        return first
 
-        return jax.vmap(first_state)(states, jobs, is_new)
-
-    return per_device(on_device, mesh, (states, jobs, is_new), examples)
-
-
-def _input_scaling(job: JobInputs, examples: Examples, blocks: Array) -> Weights:
-    """Each layer's weighted mean and deviation over the training rows."""
-    span = job.train_items
-
-    def refine(_: Array, estimate: tuple[Array, Array]) -> tuple[Array, Array]:
-        origin = estimate[0]
-
-        def add_block(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-            items, real = span.block(index)
-            offsets = gather(examples.table, job.starts, examples.rows[items]) - origin[:, None]
-            weighted = offsets * (examples.weights[items] * real / span.size)[:, None]
-            return sums[0] + weighted.sum(1), sums[1] + (weighted * offsets).sum(1)
-
-        shift, squares = jax.lax.fori_loop(0, blocks, add_block, (jnp.zeros_like(origin),) * 2)
-        return origin + shift, squares - shift**2
-
-    # Sums go around one vector, then around the mean, so that a large mean costs no precision.
-    first = gather(examples.table, job.starts, examples.rows[span.start][None])[:, 0]
-    mean, variance = jax.lax.fori_loop(0, 2, refine, (first, jnp.zeros_like(first)))
-    return {"input_mean": mean, "input_factor": input_factors(mean, variance)}
+    return _in_slots(layout, first_state, states, jobs, slots)
 
 
-@jit_by_platform(is_intricate=True, static_argnames=("bucket", "mesh"), donate_argnames="states")
+def read_out(states: JobState, slots: Int[Array, "group"]) -> JobState:
+    """What a finished probe is made of."""
+    needed = states._replace(weights={}, optimizer_state={})
+    return jax.tree.map(lambda held: held.at[slots].get(mode="clip"), needed)
+
+
 def advance(
-    bucket: Bucket,
-    mesh: jax.sharding.Mesh,
-    states: JobState,
-    jobs: JobInputs,
-    examples: Examples,
-    epochs: Int[Array, ""],
-) -> JobState:
-    """Trains each running job for `epochs`, or until it stops. No device waits for another."""
+    layout: Layout, states: JobState, jobs: JobInputs, examples: Examples, budget: Int[Array, ""]
+) -> tuple[JobState, Int[Array, "slot 3"]]:
+    """Trains for one stretch side by side, or in turn for about `budget` steps.
 
-    def on_device(slots: tuple[JobState, JobInputs], examples: Examples, epochs: Array) -> JobState:
-        states, jobs = slots
+    Also gives each slot's `running`, `epochs` and `step`, which outlive the donated states.
+    """
 
-        def run_epoch(carry: tuple[Array, JobState]) -> tuple[Array, JobState]:
-            done, states = carry
-            # A device loops for as long as its own longest running job needs.
-            steps = _most_blocks(jobs.train, bucket.batch_size, states.running)
-            train = functools.partial(_train_epoch, bucket, examples, steps)
-            states = jax.vmap(train)(states, jobs)
-            blocks = _most_blocks(jobs.validation, _BLOCK, _check_is_due(states, jobs))
-            score = functools.partial(_validation_score, bucket, examples, blocks)
-            return done + 1, jax.vmap(_check)(states, jobs, jax.vmap(score)(states, jobs))
+    def most_urgent(states: JobState, is_ready: Array, count: int) -> Array:
+        urgency = -jobs.arrival.astype(jnp.float32)
+        if layout.is_side_by_side:
+            # Those with most steps to go, so that no long job is left to finish alone.
+            epochs = (jobs.max_epochs - states.epochs).astype(jnp.float32)
+            urgency = epochs * jobs.steps_per_epoch - states.step
+        return jax.lax.top_k(jnp.where(states.running & is_ready, urgency, -jnp.inf), count)[1]
 
-        def goes_on(carry: tuple[Array, JobState]) -> Array:
-            return (carry[0] < epochs) & carry[1].running.any()
+    def turn(carry: tuple[Array, JobState]) -> tuple[Array, JobState]:
+        left, before = carry
+        chosen = most_urgent(before, before.step < jobs.steps_per_epoch, layout.width)
+        train = functools.partial(_train, layout, examples, left)
+        states = _in_slots(layout, train, before, jobs, chosen)
+        left -= (states.step - before.step).sum()
+        chosen = most_urgent(states, states.step == jobs.steps_per_epoch, layout.checked)
+        validated = jnp.where(_check_is_due(states, jobs), jobs.validation.size, 0).sum()
+        left -= validated // (_VALIDATED_PER_TRAINED * layout.bucket.batch_size)
+        end = functools.partial(_end_epoch, layout, examples)
+        return left, _in_slots(layout, end, states, jobs, chosen)
 
-        return jax.lax.while_loop(goes_on, run_epoch, (jnp.int32(0), states))[1]
+    def goes_on(carry: tuple[Array, JobState]) -> Array:
+        return (carry[0] > 0) & carry[1].running.any()
 
-    with jax.default_matmul_precision(bucket.matmul_precision):
-        return per_device(on_device, mesh, (states, jobs), examples, epochs)
-
-
-def _most_blocks(spans: Span, size: int, counted: Bool[Array, "slot"]) -> Int[Array, ""]:
-    return jnp.where(counted, -(-spans.size // size), 0).max()
+    with jax.default_matmul_precision(layout.bucket.matmul_precision):
+        _, states = repeat(turn, (budget, states), goes_on, 1 if layout.is_side_by_side else None)
+    return states, jnp.stack([states.running, states.epochs, states.step], 1)
 
 
 def _item_losses(
-    head: Head, weights: Weights, job: JobInputs, examples: Examples, items: Array, kept: Any = ()
+    head: Head,
+    weights: Weights,
+    job: JobInputs,
+    vectors: Float[Array, "layer item width"],
+    labels: Shaped[Array, "item"],
+    kept: Any = (),
 ) -> tuple[Float[Array, "item"], Float[Array, "item slot"]]:
     """For classes and numbers: each item's loss, and its logits."""
-    vectors = head.standardised(weights, gather(examples.table, job.starts, examples.rows[items]))
-    logits = head.logits(weights, head.project(weights, vectors), job.classes, kept)
-    labels, scaling = examples.labels[items], job.target_scaling
+    projected = head.project(weights, head.standardised(weights, vectors))
+    logits = head.logits(weights, projected, job.classes, kept)
     if head.objective == "classes":
         return cross_entropy(logits, labels), logits
-    targets = (labels - scaling["target_mean"]) / scaling["target_deviation"]
-    return jnp.square(logits[:, 0] - targets), logits
+    return jnp.square(logits[:, 0] - labels), logits
 
 
 def _pack_loss(
@@ -263,103 +233,162 @@ def _pack_loss(
     return pack_loss(head.project(weights, words - origins), pack)
 
 
-def _train_epoch(
-    bucket: Bucket,
-    examples: Examples,
-    step_count: Array,
-    state: JobState,
-    job: JobInputs,
-) -> JobState:
-    head, batch_size, train = bucket.head, bucket.batch_size, job.train
+class _Batch(NamedTuple):
+    """All that a step needs, besides the weights and the vectors. A stretch leads with steps."""
+
+    is_real: Bool[Array, ""]
+    # Rows of the job's matrices, or for distances, sentences.
+    rows: Int[Array, "item"]
+    labels: Shaped[Array, "item"] | None
+    shares: Float[Array, "item"]
+    kept: list[Bool[Array, "item _"]]
+    schedule: tuple[Float[Array, ""], Float[Array, ""]]
+
+
+class _Learner(NamedTuple):
+    step: Int[Array, ""]
+    weights: Weights
+    optimizer_state: optimizers.Moments
+
+
+def _draw(layout: Layout, examples: Examples, state: JobState, job: JobInputs, first: Array) -> Any:
+    """The stretch of batches from step `first` on."""
+    bucket, train = layout.bucket, job.train
+    steps = first + jnp.arange(layout.stretch)
+    places = steps[:, None] * bucket.batch_size + jnp.arange(bucket.batch_size)
+    real = (places < train.size) & state.running
+    items = train.start + randomness.shuffled(job.key, state.epochs, places * real, train.size)
+    # An epoch's short last batch is averaged over the rows that it has.
+    weighted = real if examples.trees else examples.weights[items] * real
     rate = job.learning_rate * (1 if state.rate_factor is None else state.rate_factor)
-    optimizer = _optimizer(bucket, rate, job.l2)
+    counts = state.epochs.astype(jnp.float32) * job.steps_per_epoch + steps + 1
+    kept_units = functools.partial(randomness.kept_units, bucket.head, job.key, state.epochs)
+    return _Batch(
+        is_real=real[:, 0],
+        rows=items if examples.trees else examples.rows[items],
+        labels=None if examples.trees else examples.labels[items],
+        shares=weighted / jnp.maximum(real.sum(1, keepdims=True), 1).astype(jnp.float32),
+        kept=jax.vmap(lambda step: kept_units(step, bucket.batch_size))(steps),
+        schedule=optimizers.schedule(bucket.optimizer, rate, counts),
+    )
 
-    def gradients_of(weights: Weights, items: Array, shares: Array, kept: list) -> Weights:
-        def loss(weights: Weights, pack: Pack | None = None) -> Array:
+
+def _train(
+    layout: Layout, examples: Examples, budget: Array, state: JobState, job: JobInputs
+) -> Changes:
+    """One stretch side by side. In turn, the rest of the epoch, or of `budget`."""
+    bucket, head, is_fixed = layout.bucket, layout.bucket.head, layout.is_side_by_side
+    last = jnp.where(state.running, jnp.minimum(job.steps_per_epoch, state.step + budget), 0)
+
+    def updated(learner: _Learner, gradients: Weights, batch: _Batch) -> _Learner:
+        step, weights, moments = learner
+        if bucket.has_l2:
+            gradients = jax.tree.map(lambda g, w: g + job.l2 * w, gradients, weights)
+        stepped = optimizers.update(bucket.optimizer, weights, moments, gradients, *batch.schedule)
+        return _Learner(step + 1, *stepped)
+
+    def take_step(learner: _Learner, batch: Any) -> _Learner:
+        vectors = gather(examples.table, job.starts, batch.rows)
+
+        def loss(weights: Weights) -> Array:
             weights = weights | state.input_scaling
-            if pack:
-                return _pack_loss(head, weights, job, examples, pack)
-            return (_item_losses(head, weights, job, examples, items, kept)[0] * shares).sum()
+            losses, _ = _item_losses(head, weights, job, vectors, batch.labels, batch.kept)
+            return (losses * batch.shares).sum()
 
-        gradients = functools.partial(jax.grad(loss), weights)
-        if examples.trees is None:
-            return gradients()
-        zeros = jax.tree.map(jnp.zeros_like, weights)
-        return sum_over_packs(gradients, zeros, examples.trees, items, shares, bucket.pack_words)
+        stepped = updated(learner, jax.grad(loss)(learner.weights), batch)
+        return choose(batch.is_real, stepped, learner) if is_fixed else stepped
 
-    def draw_and_step(index: Array, carry: tuple[Weights, Any]) -> tuple[Weights, Any]:
-        steps = index * _STEPS_PER_DRAW + jnp.arange(_STEPS_PER_DRAW)
-        places = steps[:, None] * batch_size + jnp.arange(batch_size)
-        real = (places < train.size) & state.running
-        items = train.start + randomness.shuffled(job.key, state.epochs, places * real, train.size)
-        # An epoch's short last batch is averaged over the rows that it has.
-        weighted = real if examples.trees else examples.weights[items] * real
-        shares = weighted / jnp.maximum(real.sum(1, keepdims=True), 1).astype(jnp.float32)
-        kept = jax.vmap(
-            lambda step: randomness.kept_units(head, job.key, state.epochs, step, batch_size)
-        )(steps)
+    def take_stretch(learner: _Learner) -> _Learner:
+        first = learner.step
+        batches = _draw(layout, examples, state, job, first)
 
-        def step(number: Array, carry: tuple[Weights, Any]) -> tuple[Weights, Any]:
-            weights, optimizer_state = carry
-            batch = jax.tree.map(lambda drawn: drawn[number], (items, shares, kept))
-            gradients = gradients_of(weights, *batch)
-            updates, optimizer_state = optimizer.update(gradients, optimizer_state, weights)
-            stepped = (optax.apply_updates(weights, updates), optimizer_state)
-            return _choose(real[number, 0], stepped, carry)
+        def batch_of(learner: _Learner) -> _Batch:
+            number = jnp.minimum(learner.step - first, layout.stretch - 1)
+            return jax.tree.map(lambda drawn: drawn[number], batches)
 
-        return jax.lax.fori_loop(
-            0, jnp.minimum(step_count - steps[0], _STEPS_PER_DRAW), step, carry
+        def goes_on(learner: _Learner) -> Array:
+            return learner.step < first + batches.is_real.sum()
+
+        def take_pack(carry: tuple[_Learner, Any, Weights]) -> tuple[_Learner, Any, Weights]:
+            """A batch's gradient is summed over its packs, and the last of them takes the step."""
+            (learner, done, total), batch = carry, batch_of(carry[0])
+            assert examples.trees
+            pack, count = next_pack(examples.trees, batch.rows, batch.shares, done, layout.pack)
+            gradients = jax.grad(
+                lambda weights: _pack_loss(head, weights | state.input_scaling, job, examples, pack)
+            )(learner.weights)
+            total = jax.tree.map(lambda g, t: g + jnp.where(done > 0, t, 0), gradients, total)
+            is_last = goes_on(learner) & (done + count == (batch.shares > 0).sum())
+            learner = choose(is_last, updated(learner, total, batch), learner)
+            return learner, jnp.where(is_last, 0, done + count), total
+
+        if examples.trees:
+            # A batch that is cut short begins again, so the turns must be enough for any one.
+            turns = max(layout.stretch, bucket.batch_size) if is_fixed else None
+            carry = (learner, 0, learner.weights)
+            return repeat(take_pack, carry, lambda carry: goes_on(carry[0]), turns)[0]
+        if is_fixed:
+            return jax.lax.scan(lambda *pair: (take_step(*pair), None), learner, batches)[0]
+        end = first + batches.is_real.sum()
+        return jax.lax.while_loop(
+            lambda learner: learner.step < end,
+            lambda learner: take_step(learner, batch_of(learner)),
+            learner,
         )
 
-    weights, optimizer_state = jax.lax.fori_loop(
-        0, -(-step_count // _STEPS_PER_DRAW), draw_and_step, (state.weights, state.optimizer_state)
-    )
-    return state._replace(
-        weights=weights, optimizer_state=optimizer_state, epochs=state.epochs + state.running
-    )
+    learner = _Learner(state.step, state.weights, state.optimizer_state)
+    turns = 1 if is_fixed else None
+    return repeat(take_stretch, learner, lambda learner: learner.step < last, turns)._asdict()
 
 
 def _validation_score(
-    bucket: Bucket, examples: Examples, blocks: Array, state: JobState, job: JobInputs
+    layout: Layout, examples: Examples, state: JobState, job: JobInputs, is_due: Array
 ) -> Float[Array, ""]:
-    head, weights = bucket.head, state.weights | state.input_scaling
+    head, weights, span = layout.bucket.head, state.weights | state.input_scaling, job.validation
 
-    def add_block(index: Array, total: Array) -> Array:
-        items, real = job.validation.block(index)
+    def add_block(carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        done, total = carry
+        items, real = span.block(done, layout.pack or layout.block)
         if examples.trees:
-            loss = functools.partial(_pack_loss, head, weights, job, examples)
             shares = real.astype(jnp.float32)
-            return sum_over_packs(loss, total, examples.trees, items, shares, bucket.pack_words)
-        losses, logits = _item_losses(head, weights, job, examples, items)
+            pack, count = next_pack(examples.trees, items, shares, jnp.int32(0), layout.pack)
+            return done + count, total + _pack_loss(head, weights, job, examples, pack)
+        vectors = gather(examples.table, job.starts, examples.rows[items])
+        losses, logits = _item_losses(head, weights, job, vectors, labels := examples.labels[items])
         # A diverged probe still has an argmax, which must not pass for an accuracy.
-        hits = jnp.where(jnp.isnan(losses), jnp.nan, logits.argmax(-1) == examples.labels[items])
+        hits = jnp.where(jnp.isnan(losses), jnp.nan, logits.argmax(-1) == labels)
         scores = jnp.where(job.stop_on_accuracy, -hits, losses)
-        return total + (scores * examples.weights[items]).sum(where=real)
+        return done + layout.block, total + (scores * examples.weights[items]).sum(where=real)
 
-    return jax.lax.fori_loop(0, blocks, add_block, jnp.float32(0)) / job.validation.size
+    def goes_on(carry: tuple[Any, Array]) -> Array:
+        return is_due & (carry[0] < span.size)
+
+    _, total = repeat(add_block, (0, jnp.float32(0)), goes_on, layout.validation_blocks)
+    return total / span.size
 
 
 def _check_is_due(state: JobState, job: JobInputs) -> Bool[Array, "*slot"]:
-    is_time = (state.epochs % job.epochs_per_check == 0) | (state.epochs >= job.max_epochs)
-    return state.running & is_time
+    epochs = state.epochs + 1
+    is_time = (epochs % job.epochs_per_check == 0) | (epochs >= job.max_epochs)
+    return state.running & (state.step == job.steps_per_epoch) & is_time
 
 
-def _check(state: JobState, job: JobInputs, score: Float[Array, ""]) -> JobState:
-    """Applies the stopping rule after an epoch."""
-    due = _check_is_due(state, job)
+def _end_epoch(layout: Layout, examples: Examples, state: JobState, job: JobInputs) -> Changes:
+    """Applies the stopping rule, if the job has taken all of an epoch's steps."""
+    has_ended, due = state.running & (state.step == job.steps_per_epoch), _check_is_due(state, job)
+    score, epochs = _validation_score(layout, examples, state, job, due), state.epochs + has_ended
     improved = due & (score < state.best_score)
     missed = due & ~improved
     misses = jnp.where(improved & job.reset_misses, 0, state.misses + missed)
+    changes = {
+        "best_weights": choose(improved, state.weights, state.best_weights),
+        "best_score": jnp.where(improved, score, state.best_score),
+        "best_epoch": jnp.where(improved, epochs, state.best_epoch),
+        "epochs": epochs,
+        "step": jnp.where(has_ended, 0, state.step),
+        "misses": misses,
+        "running": state.running & (misses < job.patience) & (epochs < job.max_epochs),
+    }
     if state.rate_factor is not None:
-        state = state._replace(rate_factor=state.rate_factor * jnp.where(missed, _RATE_CUT, 1))
-    return state._replace(
-        best_weights=_choose(improved, state.weights, state.best_weights),
-        best_score=jnp.where(improved, score, state.best_score),
-        best_epoch=jnp.where(improved, state.epochs, state.best_epoch),
-        misses=misses,
-        running=state.running & (misses < job.patience) & (state.epochs < job.max_epochs),
-    )
-
-
-def _choose(condition: Bool[Array, ""], if_true: Any, if_false: Any) -> Any:
-    return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)
+        changes["rate_factor"] = state.rate_factor * jnp.where(missed, _RATE_CUT, 1)
+    return changes
