@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxprobe.api.extending import add_analysis, add_task_source
     from jaxprobe.api.probing import probe
     from jaxprobe.api.running import load_probe, read_predictions, read_results, run
+    from jaxprobe.api.scoring import score
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,8 +27,9 @@ __all__ = [
     "read_predictions",
     "read_results",
     "run",
+    "score",
 ]
-_API_MODULES = ("encoding", "probing", "running", "extending")
+_API_MODULES = ("encoding", "probing", "running", "scoring", "extending")
 
 
 def __getattr__(name: str) -> Any:

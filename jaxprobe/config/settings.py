@@ -96,7 +96,7 @@ class Config(pydantic.BaseModel, frozen=True, extra="allow", allow_inf_nan=False
     sample_seed: NonNegativeInt = 0
     validation_fraction: float = Field(default=0.1, ge=0.001, le=0.5)
     dtype: Literal["float32", "bfloat16"] = "float32"
-    matmul_precision: Literal["auto", "highest", "high", "default"] = "highest"
+    matmul_precision: Literal["auto", "highest", "high", "default"] = "auto"
     probe: ProbeSettings = ProbeSettings()
     # Unless `probe.standardise` is set, it is off only if every encoder has one of these.
     paper_architectures: tuple[str, ...] = ()

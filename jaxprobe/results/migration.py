@@ -47,6 +47,7 @@ def upgrade_record(record: Json) -> None:
             setup["data"]["test"] = _HELD_OUT_TESTS[test]
     for config in configs:
         config.setdefault("probe", {}).setdefault("standardise", False)
+        config["probe"].setdefault("solve", False)
         config.setdefault("matmul_precision", "highest")
         config.get("held_out", {}).pop("test", None)
         # An empty heading turned a column's role off.

@@ -56,7 +56,9 @@ def test_vectors_stay_on_the_devices_and_prepare_leaves_nothing_to_do(tiny_bert,
     assert compilations and held > 0
     compilations.clear()
     encoder.prepare(READOUTS)
-    batches = list(encoder.encode([Sentence(f"Ja, das sind {n}0.") for n in range(10, 90)], READOUTS))
+    batches = list(
+        encoder.encode([Sentence(f"Ja, das sind {n}0.") for n in range(10, 90)], READOUTS)
+    )
     assert (compilations, encoder.resident_bytes()) == ([], held)
     assert all(
         isinstance(array, jax.Array) for batch in batches for array in batch.vectors.values()
