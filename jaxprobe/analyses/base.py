@@ -239,9 +239,8 @@ class Analysis:
 
     # What it shows.
 
-    # Its figures and tables, for the report; and its lines and tables, for the terminal.
+    # Its figures and tables, for the report and the terminal.
     show: Callable[[Collection], Iterable[View]] = _nothing
-    summarise: Callable[[Collection], Iterable[Any]] = _nothing
     # A sentence for the report's methods.
     method: str | Callable[[Config], str] = ""
 
@@ -256,13 +255,6 @@ class Analysis:
     adjust: Callable[[Config, RunFolder | None], Config] = lambda config, earlier: config
     # Languages beyond those of the tasks.
     languages: Callable[[Config], Sequence[str]] = _nothing
-    # The rows of the items that it reads, if not those of all the tasks and its `languages`.
-    rows: Callable[[Experiment, Items], np.ndarray] | None = None
-    readouts: Callable[[Study[Any], RunFolder | None], Iterable[Readout]] = lambda study, _: (
-        study.readouts
-    )
-    # Bytes that `finish` holds.
-    memory: Callable[[Sequence[Study[Any]]], int] = lambda studies: 0
     # The config keys that it owns.
     settings: type[Settings] = Settings
 

@@ -18,7 +18,6 @@ from jaxprobe.system.devices import core_count
 from jaxprobe.system.progress import say
 from jaxprobe.tasks.task import Split
 from jaxprobe.vectors import store
-from jaxprobe.vectors.cache import cache_folder
 from jaxprobe.vectors.matrices import Vectors
 
 # The sides draw different weights and batches. Their mean score should still be close.
@@ -90,8 +89,8 @@ def sweep_jobs(bench: Bench, train_rows: int, seeds: int = 1) -> list[Job]:
 
 def train(bench: Bench, jobs: Sequence[Job]) -> list[peers.Trained]:
     matrices: set[Vectors] = {job.vectors[0] for job in jobs}
-    budget, cache = sum(matrix.nbytes for matrix in matrices), cache_folder(bench.config.cache_dir)
-    outcomes = Scheduler(bench.devices, budget, cache_dir=cache).outcomes(jobs)
+    budget = sum(matrix.nbytes for matrix in matrices)
+    outcomes = Scheduler(bench.devices, budget).outcomes(jobs)
     return [
         peers.Trained(outcome.predictions, outcome.probe.epochs * job.steps_per_epoch)
         for job, outcome in zip(jobs, outcomes, strict=True)

@@ -140,9 +140,6 @@ class VectorTable(Table):
         """On the first device. Each length of `rows` may be compiled for."""
         return self.take(self.start_of[matrix] + rows)
 
-    def read(self, matrix: Vectors, rows: Rows) -> Float32[np.ndarray, "row width"]:
-        return self.fetch(self.start_of[matrix] + rows)
-
     def centroid(self, job: Job, view: MinusCentroid) -> Float32[np.ndarray, "layer width"]:
         keys = [(int(start), view.digest) for start in self.starts(job)]
         for key in keys:

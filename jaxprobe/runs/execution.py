@@ -26,7 +26,6 @@ from jaxprobe.system.files import atomic_write
 from jaxprobe.system.hosts import Hosts
 from jaxprobe.system.memory import release_memory
 from jaxprobe.system.progress import progress_bar
-from jaxprobe.vectors.cache import cache_folder
 from jaxprobe.vectors.demand import Demand, demand_of
 from jaxprobe.vectors.store import Placed, Store
 from jaxprobe.vectors.writer import CacheWriter
@@ -59,7 +58,6 @@ class Execution:
                 Checkpoints(out / PROBES_FOLDER, config.checkpoint_seconds),
                 jobs_per_device=config.jobs_per_device,
                 matmul_precision=config.matmul_precision,
-                cache_dir=cache_folder(config.cache_dir),
             )
             for lane in lanes
         ]
@@ -101,6 +99,8 @@ class Execution:
                 after_wave()
                 release_memory()
             lanes = self._lanes(jobs, waves, needs)
+            for lane in lanes:
+                lane.prepare()
             later = [
                 read
                 for demand in demands[number + 1 :]
@@ -259,6 +259,12 @@ class _Lane:
     scheduler: Scheduler
     jobs: Jobs
     tables: dict[int, VectorTable]
+
+    def prepare(self) -> None:
+        """The trainer compiles while the encoder runs."""
+        for width, table in self.tables.items():
+            if probes := self.probes(width):
+                self.scheduler.prepare(probes.values(), table)
 
     def train(self, between_epochs: Callable[[], None]) -> Outcomes:
         """However it ends, the probes that have finished are saved."""

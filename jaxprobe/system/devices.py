@@ -5,7 +5,7 @@ import functools
 import math
 import os
 import platform as machine
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,14 +15,11 @@ import psutil
 from numpy.typing import DTypeLike
 
 from jaxprobe.errors import JaxprobeError, first_line
-from jaxprobe.system.files import atomic_write, chosen_cache_folder
 from jaxprobe.system.hashing import digest
 from jaxprobe.system.memory import core_limits
 
 AXIS = "device"
 _ALIGNMENT = 64
-# A larger batch takes more memory, so it must be this much faster to be chosen.
-_WORTHWHILE_GAIN = 1.05
 
 
 def select_devices(platform: str | None = None) -> tuple[jax.Device, ...]:
@@ -139,23 +136,11 @@ def next_power_of_two(size: int) -> int:
 class Tuning(NamedTuple):
     jobs_per_device: int
     tokens_per_device: int
-    predicted_rows_per_device: int
-    predicted_probes_per_device: int
 
 
 # One job's weights and Adam state fill a core's cache; an accelerator needs many to stay busy.
-_CPU = Tuning(
-    jobs_per_device=1,
-    tokens_per_device=512,
-    predicted_rows_per_device=512,
-    predicted_probes_per_device=1,
-)
-_ACCELERATOR = Tuning(
-    jobs_per_device=64,
-    tokens_per_device=16384,
-    predicted_rows_per_device=8192,
-    predicted_probes_per_device=8,
-)
+_CPU = Tuning(jobs_per_device=1, tokens_per_device=512)
+_ACCELERATOR = Tuning(jobs_per_device=256, tokens_per_device=16384)
 
 _CPU_OPTIONS: dict[str, Any] = {
     # Each core is a device with work of its own, so splitting a loop between cores only costs.
@@ -174,37 +159,6 @@ _AVX512_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 def tuning_for(platform: str) -> Tuning:
     return _CPU if platform == "cpu" else _ACCELERATOR
-
-
-def fastest_size(
-    name: str,
-    device: jax.Device,
-    sizes: Sequence[int],
-    rate: Callable[[int], float],
-    cache_dir: Path | None = None,
-) -> int:
-    """The batch size to use for the work called `name`, by a trial that is made only once.
-
-    `sizes` ascend, and `rate` measures the work done in a second at one of them. The choice is
-    kept for this kind of device, so that later runs, and resumed ones, round in the same way.
-    """
-    path = chosen_cache_folder(cache_dir) / "batch-sizes" / digest(name, device.device_kind)
-    with contextlib.suppress(OSError, ValueError):
-        return int(path.read_text("ascii"))
-    best, best_rate = sizes[0], 0.0
-    for size in sizes:
-        try:
-            measured = rate(size)
-        except jax.errors.JaxRuntimeError as error:
-            if not best_rate or "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            break
-        if measured < _WORTHWHILE_GAIN * best_rate:
-            break
-        best, best_rate = size, measured
-    with contextlib.suppress(OSError), atomic_write(path) as file:
-        file.write(str(best).encode())
-    return best
 
 
 def jit_by_platform(

@@ -9,7 +9,7 @@ import numpy as np
 from jaxprobe.probes.heads import Head
 from jaxprobe.probes.job import Job
 from jaxprobe.probes.trees import pack_count
-from jaxprobe.system.devices import next_power_of_two
+from jaxprobe.system.devices import next_power_of_two, tuning_for
 
 _PACK_MULTIPLE, _LARGEST_ROOMY_PACK = 64, 1024
 # A device that takes its jobs in turn holds a few, so that it never waits for the next.
@@ -17,7 +17,7 @@ _QUEUE = 4
 # The weights of all the jobs that an accelerator holds, and of those that step together. Each
 # weight takes 16 bytes, with its moments and its best value.
 _WEIGHTS_HELD, _WEIGHTS_STEPPED = 2**27, 2**24
-_MOST_HELD, _WIDEST = 1024, 256
+_MOST_HELD, _WIDEST = 1024, tuning_for("gpu").jobs_per_device
 # Each width is compiled for, and below the narrowest a step costs no less.
 _NARROWING, _NARROWEST = 4, 8
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 8, 64

@@ -4,7 +4,6 @@ import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 
 import jax
 
@@ -39,7 +38,6 @@ class Scheduler:
     # The most that step together. By default one on a CPU, and up to 256 on an accelerator.
     jobs_per_device: int | None = None
     matmul_precision: str = "auto"
-    cache_dir: Path | None = None
     # Optimiser steps taken so far by jobs that were still training.
     steps: int = dataclasses.field(default=0, init=False)
     # Steps that there was room for meanwhile, in all slots of all devices.
