@@ -1,0 +1,1 @@
+"""From reading to using: what the model itself predicts, and what changes it."""
