@@ -11,6 +11,7 @@ from jaxprobe.config.loading import validate
 from jaxprobe.config.probes import ProbeSettings
 from jaxprobe.config.settings import Config
 from jaxprobe.errors import JaxprobeError, unknown
+from jaxprobe.probes.arrays import on_host
 from jaxprobe.probes.job import Job
 from jaxprobe.probes.metrics import accuracy, macro_f1, r2, spearman
 from jaxprobe.probes.training.scheduler import Scheduler
@@ -150,7 +151,7 @@ def _splits(rows: list[np.ndarray], labels: np.ndarray) -> _Splits:
 def _checked(name: str, part: Any) -> tuple[np.ndarray, np.ndarray]:
     try:
         given_vectors, given_labels = part
-        vectors, labels = np.asarray(given_vectors, np.float32), np.asarray(given_labels)
+        vectors, labels = on_host(given_vectors), np.asarray(given_labels)
     except (TypeError, ValueError) as error:
         raise JaxprobeError(f"{name} must be a pair of vectors and labels: {error}") from error
     if vectors.ndim != 2 or labels.shape != vectors.shape[:1] or not vectors.size:

@@ -1,14 +1,16 @@
 """A trained probe as users get it from `load_probe`."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 
 from jaxprobe.errors import JaxprobeError
+from jaxprobe.probes.arrays import as_floats, like, on_host, projected, widened
+from jaxprobe.probes.erasing import Eraser
 from jaxprobe.probes.heads import Head
 from jaxprobe.probes.job import Job, TrainedProbe, in_units
 
@@ -33,11 +35,12 @@ class Probe:
     classes: np.ndarray
     _head: Head
 
-    def predict(self, vectors: ArrayLike) -> np.ndarray:
+    def predict(self, vectors: Any) -> np.ndarray:
         """Applies the probe.
 
         Args:
             vectors: As the encoder gives them: (items, width), or for a mix (layers, items, width).
+                They may be NumPy's, JAX's or PyTorch's.
 
         Returns:
             A label or a number for each item. A structural probe gives (items, rank) points, whose
@@ -61,6 +64,29 @@ class Probe:
         So the outputs are `vectors @ directions.T`, plus a constant for each. Rows follow
         `classes`. A probe for numbers has one row, and a structural probe as many as its rank.
         """
+        return self._gradients
+
+    def directions_like(self, vectors: Any) -> Any:
+        """`directions`, in the library, number format and device of `vectors`."""
+        return like(self.directions, as_floats(vectors))
+
+    def outputs(self, vectors: Any) -> Any:
+        """A linear or ridge probe's score for each class, or its number, before any choice.
+
+        `vectors` are (..., width), in NumPy, JAX or PyTorch. The result is (..., outputs), in the
+        same library and in at least float32. Gradients pass through it.
+        """
+        weights, gradients, wide = self.weights, self._gradients, widened(as_floats(vectors))
+        if (shape := tuple(wide.shape))[-1:] != (width := self._head.width,):
+            raise JaxprobeError(f"This probe takes the shape (..., {width}), not {shape}.")
+        centre = weights.get("input_mean", np.zeros(width)).reshape(-1)
+        bias = weights.get("bias0", np.zeros(len(gradients)))
+        if self._head.objective == "numbers":
+            bias = in_units(weights, bias)
+        return projected(wide, centre, gradients.T) + like(bias, wide)
+
+    @property
+    def _gradients(self) -> Float[np.ndarray, "class width"]:
         if self._head.hidden:
             raise JaxprobeError(
                 "An MLP has no one direction for a class. Run with --heads=linear or "
@@ -75,8 +101,8 @@ class Probe:
             weights["kernel0"] * weights.get("input_factor", 1) * weights.get("target_deviation", 1)
         )
 
-    def _checked(self, vectors: ArrayLike) -> Float[np.ndarray, "layer item width"]:
-        head, array = self._head, np.asarray(vectors, np.float32)
+    def _checked(self, vectors: Any) -> Float[np.ndarray, "layer item width"]:
+        head, array = self._head, on_host(vectors)
         stacked = array[None] if array.ndim == 2 else array
         if stacked.ndim != 3 or stacked.shape[::2] != (head.mixed_layers, head.width):
             layers = f"{head.mixed_layers}, " if head.mixed_layers > 1 else ""
@@ -86,6 +112,31 @@ class Probe:
         if not np.isfinite(array).all():
             raise JaxprobeError("The vectors have NaN or infinite values.")
         return stacked
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ErasingProbe(Probe):
+    """A probe of `leace` or `erase`. It takes the encoder's own vectors, and erases them first.
+
+    Attributes:
+        eraser: A function from (..., width) vectors to the same vectors without the concept. It
+            has shrinkage, so it also suits the states inside a model.
+        exact_eraser: The one without shrinkage, behind which the probe was trained.
+    """
+
+    eraser: Eraser
+    exact_eraser: Eraser
+
+    def predict(self, vectors: Any) -> np.ndarray:
+        return super().predict(self.exact_eraser(on_host(vectors)))
+
+    def outputs(self, vectors: Any) -> Any:
+        return super().outputs(self.exact_eraser(widened(as_floats(vectors))))
+
+    @property
+    def directions(self) -> np.ndarray:
+        erased, (_, into, back) = self._gradients, self.exact_eraser
+        return (erased - erased @ back @ into.T).astype(np.float32)
 
 
 def network_of(job: Job) -> dict[str, Any]:
@@ -102,3 +153,10 @@ def restore(trained: TrainedProbe, network: dict[str, Any], classes: np.ndarray)
         name: array[:outputs] if name in last else array for name, array in trained.weights.items()
     }
     return Probe(weights, classes, dataclasses.replace(head, class_slots=outputs))
+
+
+def with_erasers(probe: Probe, arrays: Mapping[str, np.ndarray]) -> ErasingProbe:
+    """From `ErasedVectors.as_arrays`. Some stored files have only the exact eraser."""
+    exact = Eraser.from_arrays(arrays)
+    shrunk = exact._replace(into=arrays.get("shrunk_into", exact.into))
+    return ErasingProbe(**vars(probe), eraser=shrunk, exact_eraser=exact)

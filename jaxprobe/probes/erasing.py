@@ -3,6 +3,9 @@
 r(x) = x − W⁺ P W (x − μ), where W whitens the vectors and P projects onto the span of W·Σxz. It
 is the smallest change that leaves the vectors uncorrelated with the label, so that every class
 has the same mean. It is fitted on training rows alone.
+
+Whitening magnifies the directions in which those rows hardly vary, and other vectors, such as a
+model's own states, may vary there a great deal. So an eraser for them whitens a shrunk covariance.
 """
 
 import functools
@@ -13,9 +16,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Float32, Float64
-from numpy.typing import ArrayLike
 
 from jaxprobe.errors import JaxprobeError
+from jaxprobe.probes.arrays import as_floats, like, projected, widened
 from jaxprobe.probes.ridge import Moments, moments_of
 from jaxprobe.system.devices import default_device, precisely
 from jaxprobe.system.hashing import digest
@@ -25,10 +28,13 @@ from jaxprobe.vectors.matrices import Rows, Vectors
 # Directions with a smaller share of the largest variance hold only float32 rounding.
 _NEGLIGIBLE_VARIANCE = 1e-10
 _NEGLIGIBLE_CORRELATION = 1e-6
+_LEAST_SHRINKAGE = 0.01
 
 
 class Eraser(NamedTuple):
     """A fitted LEACE eraser: a function from vectors to vectors without the concept.
+
+    It subtracts `(vectors - mean) @ into @ back.T`, in NumPy, JAX or PyTorch.
 
     Example:
         >>> clean = eraser(vectors)
@@ -37,22 +43,32 @@ class Eraser(NamedTuple):
     """
 
     mean: Float64[np.ndarray, "width"]
-    # W·U and W⁺·U, for an orthonormal basis U of the span.
+    # Without shrinkage: W·U and W⁺·U, for an orthonormal basis U of the span.
     into: Float64[np.ndarray, "width rank"]
     back: Float64[np.ndarray, "width rank"]
 
-    def __call__(self, vectors: ArrayLike) -> Float[np.ndarray, "*item width"]:
+    def __call__(self, vectors: Any) -> Any:
         """Erases the concept from `vectors`, of shape (..., width).
 
-        Returns a new array of that shape: float64 if they are, and otherwise float32.
+        Returns a new array of their library, shape, number format and device. Gradients pass.
         """
-        array = np.asarray(vectors)
-        if array.shape[-1:] != self.mean.shape:
+        floats = as_floats(vectors)
+        if (shape := tuple(floats.shape))[-1:] != self.mean.shape:
             raise JaxprobeError(
-                f"This eraser takes the shape (..., {len(self.mean)}), not {array.shape}."
+                f"This eraser takes the shape (..., {len(self.mean)}), not {shape}."
             )
-        erased = array - (array - self.mean) @ self.into @ self.back.T
-        return erased if array.dtype == np.float64 else erased.astype(np.float32)
+        wide = widened(floats)
+        return like(wide - projected(wide, self.mean, self.into, self.back.T), floats)
+
+    @property
+    def matrix(self) -> Float64[np.ndarray, "width width"]:
+        """The projection P, such that the eraser gives `vectors @ P.T + bias`."""
+        return np.eye(len(self.mean)) - self.back @ self.into.T
+
+    @property
+    def bias(self) -> Float64[np.ndarray, "width"]:
+        """What keeps the training rows' mean where it was."""
+        return self.back @ (self.mean @ self.into)
 
     def as_arrays(self) -> dict[str, np.ndarray]:
         """All of it, by name, for `np.savez`."""
@@ -77,6 +93,21 @@ def erased_directions(
     return whiten @ basis, colour @ basis, strengths
 
 
+def shrunk(exact: Eraser, covariance: Float64[np.ndarray, "width width"], count: int) -> Eraser:
+    """It removes the same span, so the `count` training rows still lose all that they did.
+
+    The covariance moves towards its mean variance, the further the fewer the rows are (Bodnar,
+    Gupta & Parolya 2014), and always a little.
+    """
+    if not exact.back.size:
+        return exact
+    sphere = np.eye(len(covariance)) * covariance.diagonal().mean()
+    noise, spread = np.trace(covariance) ** 2 / count, np.square(covariance - sphere).sum()
+    share = max(noise / max(spread, noise), _LEAST_SHRINKAGE)
+    into = np.linalg.solve((1 - share) * covariance + share * sphere, exact.back)
+    return exact._replace(into=into @ np.linalg.inv(exact.back.T @ into))
+
+
 class ErasedVectors(Vectors):
     """`original`, less the labels of `train`: class numbers below `classes`, or floats."""
 
@@ -84,12 +115,19 @@ class ErasedVectors(Vectors):
         self._original, self.parts = original, [original]
         self._train = train
         self._classes = classes
-        self._eraser: Eraser | None = None
+        self._erasers: tuple[Eraser, Eraser] | None = None
         self.count, self.width = original.count, original.width
 
     def eraser(self) -> Eraser:
-        """The fitted eraser, which applies to any vectors from the same layer."""
-        if self._eraser is None:
+        """The exact eraser, which gives its rows."""
+        return self._fit()[1]
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        for_models, exact = self._fit()
+        return exact.as_arrays() | {"shrunk_into": for_models.into}
+
+    def _fit(self) -> tuple[Eraser, Eraser]:
+        if self._erasers is None:
             train, device = self._train, default_device()
             # Whitening needs float64, which a TPU lacks.
             read: Callable[[Rows], Any] = self._original.take
@@ -100,8 +138,9 @@ class ErasedVectors(Vectors):
                 moments = moments_of(read, train, self._classes, are_numbers)
                 into, back, strengths = jax.device_get(erased_directions(moments))
             kept = strengths > _NEGLIGIBLE_CORRELATION
-            self._eraser = Eraser(moments.mean, into[:, kept], back[:, kept])
-        return self._eraser
+            exact = Eraser(moments.mean, into[:, kept], back[:, kept])
+            self._erasers = shrunk(exact, moments.covariance, len(train)), exact
+        return self._erasers
 
     @functools.cached_property
     def _fitted_on(self) -> str:

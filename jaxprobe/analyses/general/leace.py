@@ -12,14 +12,8 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from jaxprobe.analyses.base import (
-    Analysis,
-    Study,
-    Trial,
-)
-from jaxprobe.analyses.statistics.scoring import (
-    main_score,
-)
+from jaxprobe.analyses.base import Analysis, Study, Trial
+from jaxprobe.analyses.statistics.scoring import main_score
 from jaxprobe.config.settings import Settings
 from jaxprobe.encoders.base import Readout
 from jaxprobe.errors import JaxprobeError, unknown
@@ -28,9 +22,7 @@ from jaxprobe.probes.job import Outcome
 from jaxprobe.results import scores as arrange
 from jaxprobe.results.collection import Collection
 from jaxprobe.results.tables import Row
-from jaxprobe.results.views import (
-    View,
-)
+from jaxprobe.results.views import View
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.sources.base import Headline
 from jaxprobe.tasks.task import Split
@@ -79,9 +71,7 @@ def plan_erase(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
         tested = ({task.items.sentences[row].text for row in fold.test.rows} for fold in task.folds)
         by_fold = [erased((~texts.isin(own)).to_numpy().tobytes()) for own in tested]
         for trial in study.trials("erase", task):
-            readout = Readout.parse(trial.key.layer, trial.key.pooling)._replace(
-                site=trial.key.site
-            )
+            readout = Readout.parse(trial.key.layer, trial.key.pooling, trial.key.site)
             jobs = [
                 dataclasses.replace(job, vectors=(own.vectors_of(task)[readout],))
                 for job, own in zip(trial.jobs, by_fold, strict=True)
