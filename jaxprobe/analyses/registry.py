@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from jaxprobe.analyses.base import Analysis
+from jaxprobe.analyses.causal import intervene, preference
 from jaxprobe.analyses.general import (
     compare,
     leace,
@@ -25,6 +26,8 @@ ANALYSES: dict[str, Analysis] = {
     "verdicts": verdicts.ANALYSIS,
     "typology_figures": paper_figures.TYPOLOGY,
     "sentence_figures": paper_figures.SENTENCE,
+    "preference": preference.ANALYSIS,
+    "intervene": intervene.ANALYSIS,
     "probe": probe.ANALYSIS,
     "scalar_mix": scalar_mix.ANALYSIS,
     "shuffled": shuffled.ANALYSIS,

@@ -61,7 +61,9 @@ class Settings(pydantic.BaseModel, frozen=True, allow_inf_nan=False):
 class Config(pydantic.BaseModel, frozen=True, extra="allow", allow_inf_nan=False):
     """The keys that all analyses share. Others belong to `Settings`. See docs/reference.md."""
 
-    design: Literal["paired", "sentence", "held_out", "treebank", "parallel"] = "paired"
+    design: Literal["paired", "sentence", "held_out", "treebank", "parallel", "minimal_pairs"] = (
+        "paired"
+    )
 
     # More of these extend a run folder.
     encoders: Annotated[tuple[str, ...], _NOT_EMPTY] = ("mbert",)

@@ -107,8 +107,16 @@ class Scorer:
         self, sentences: Sequence[Sentence], where: Where = _EVERY_TOKEN
     ) -> Bool[np.ndarray, "sentence"]:
         """False where it is empty or too long, or a `masked_word` is not one known piece."""
-        numbers = [reading.number for reading in self._read(sentences, where)]
-        return np.isin(np.arange(len(sentences)), numbers)
+        return self.counts(sentences, where) > 0
+
+    def counts(
+        self, sentences: Sequence[Sentence], where: Where = _EVERY_TOKEN
+    ) -> Int[np.ndarray, "sentence"]:
+        """How many pieces each score sums over."""
+        counts = np.zeros(len(sentences), int)
+        for reading in self._read(sentences, where):
+            counts[reading.number] = len(reading.scored)
+        return counts
 
     def score(
         self,
@@ -158,21 +166,22 @@ class Scorer:
         """The h that an edit at a `word` or a `prediction` sees. At the top it is not normed."""
         self._encoder.check_layers(layers)
         texts: dict[_Text, int] = {}
+        items: dict[tuple[int, int, int], int] = {}
         rows = np.full(len(sentences), -1)
         for reading in self._read(sentences, where):
+            text = _Text(tuple(reading.ids), reading.language, reading.edited)
             if where.kind == "prediction":
                 text, _ = next(self._copies(reading._replace(scored=reading.edited), where))
-            elif self.scoring == "masked_word":
-                text, _ = next(self._copies(reading, where))
-            else:
-                text = _Text(tuple(reading.ids), reading.language, reading.edited)
-            rows[reading.number] = texts.setdefault(text, len(texts))
-        items = [(number, text.edited.start, text.edited.stop) for text, number in texts.items()]
+            elif sentences[reading.number].span and not self._encoder.causal:
+                text, _ = next(self._copies(reading, where))  # the scored word is hidden
+            number = texts.setdefault(text._replace(edited=range(0)), len(texts))
+            item = number, text.edited.start, text.edited.stop
+            rows[reading.number] = items.setdefault(item, len(items))
         reads = [Readout(layer, "mean", STREAM) for layer in layers]
         # The extra row is for the sentences that cannot be scored.
-        shape = (len(texts) + 1, self._encoder.width(reads[0]))
+        shape = (len(items) + 1, self._encoder.width(reads[0]))
         found = {read: np.full(shape, np.nan, np.float32) for read in reads}
-        passes = self._encoder.forward(self._tokenised(list(texts), items), reads)
+        passes = self._encoder.forward(self._tokenised(list(texts), list(items)), reads)
         for _, indices, vectors in _on_host(passes):
             for read, array in found.items():
                 array[indices] = vectors[read]

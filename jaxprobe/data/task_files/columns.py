@@ -29,8 +29,8 @@ Named = Mapping[str, str | Sequence[str]]
 USUAL = {
     "text": ("text", "sentence"),
     "text2": (),
-    "good": ("good", "sentence_good"),
-    "bad": ("bad", "sentence_bad"),
+    "good": ("good", "sentence_good", "sen"),
+    "bad": ("bad", "sentence_bad", "wrong_sen"),
     "label": ("label", "class"),
     "split": ("split", "partition"),
     "language": ("language", "lang"),

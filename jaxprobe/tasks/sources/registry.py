@@ -1,6 +1,6 @@
 """The sources that a config's `design` can name. analyses/held_out adds its own."""
 
-from jaxprobe.tasks import paired, parallel
+from jaxprobe.tasks import minimal_pairs, paired, parallel
 from jaxprobe.tasks.sources import labelled as labelled_sources
 
 SOURCES = {
@@ -8,4 +8,5 @@ SOURCES = {
     "sentence": labelled_sources.FILES,
     "treebank": labelled_sources.TREEBANKS,
     "parallel": parallel.SOURCE,
+    "minimal_pairs": minimal_pairs.SOURCE,
 }
