@@ -56,9 +56,9 @@ def test_vectors_stay_on_the_devices_and_prepare_leaves_nothing_to_do(tiny_bert,
     assert compilations and held > 0
     compilations.clear()
     encoder.prepare(READOUTS)
-    batches = list(
-        encoder.encode([Sentence(f"Ja, das sind {n}0.") for n in range(10, 90)], READOUTS)
-    )
+    # Each is 16 tokens, so they fill rows of the usual width.
+    texts = [f"Ja, das sind {a}{b}e." for a in "adeinrst" for b in "adeinrst"]
+    batches = list(encoder.encode([*map(Sentence, texts)], READOUTS))
     assert (compilations, encoder.resident_bytes()) == ([], held)
     assert all(
         isinstance(array, jax.Array) for batch in batches for array in batch.vectors.values()

@@ -139,10 +139,17 @@ def test_the_order_of_the_languages_is_part_of_the_fingerprint(folder, tiny_xlm)
     assert load_encoder(folder).fingerprint != load_encoder(tiny_xlm).fingerprint
 
 
-@pytest.mark.parametrize("change", [{"lang2id": None}, {"causal": True}])
-def test_language_embeddings_are_never_dropped_quietly(folder, change):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"lang2id": None}, "lang2id"),
+        ({"causal": True}, "causal"),
+        ({"model_type": "flaubert"}, "has language embeddings"),
+    ],
+)
+def test_language_embeddings_are_never_dropped_quietly(folder, change, message):
     edit_json(folder / "config.json", **change)
-    with pytest.raises(JaxprobeError, match=next(iter(change))):
+    with pytest.raises(JaxprobeError, match=message):
         load_encoder(folder)
 
 

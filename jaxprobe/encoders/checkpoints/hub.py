@@ -40,6 +40,7 @@ def open_checkpoint(name: EncoderName) -> Checkpoint:
     elif name.base:
         raise JaxprobeError(f"+base= is for an adapter, and {folder} has no {ADAPTER_CONFIG}.")
     _refuse_quantised(model, folder, is_base=adapter is not None)
+    _refuse_own_classes(model, folder)
     if name.seed is not None:
         return Checkpoint(folder, tokenizer_folder=tokenizer_folder, seed=name.seed, fetch=fetch)
     _fetch_weights(model, folder, MODEL_FILES)
@@ -57,6 +58,21 @@ def _refuse_quantised(model: ModelName, folder: Path, is_base: bool) -> None:
                 "Name the unquantised one with +base=" if is_base else "Use the unquantised one"
             )
             raise JaxprobeError(f"The model {model.location} is quantised. {remedy}.")
+
+
+def _refuse_own_classes(model: ModelName, folder: Path) -> None:
+    """A class that transformers has since taken in keeps its name. Any other is another model."""
+    classes = read_json(folder / "config.json").get("auto_map")
+    if not isinstance(classes, dict):
+        return
+    import transformers  # takes seconds
+
+    for auto in ("AutoModel", "AutoModelForCausalLM", "AutoModelForMaskedLM"):
+        if (name := str(classes.get(auto, auto)).rpartition(".")[2]) not in dir(transformers):
+            raise JaxprobeError(
+                f"The model {model.location} needs {name}, from the repository's own code "
+                "(auto_map), which jaxprobe never runs. Hand jaxprobe a function that runs it."
+            )
 
 
 def _open_adapter(model: ModelName, folder: Path) -> Adapter:

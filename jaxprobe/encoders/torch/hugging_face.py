@@ -153,6 +153,11 @@ def read_settings(checkpoint: Checkpoint) -> dict[str, Any]:
             f"{checkpoint.folder}: transformers has no architecture {kind!r}. {reason} "
             "You can compute its vectors yourself, and pass them as vectors:PATH."
         )
+    if checkpoint.config.get("n_langs", 1) > 1 and checkpoint.config.get("use_lang_emb", True):
+        raise JaxprobeError(
+            f"{checkpoint.folder} has language embeddings, which jaxprobe adds only in a masked "
+            "XLM model. Hand jaxprobe a function that runs it, and that takes `language`."
+        )
     return checkpoint.settings
 
 
@@ -359,8 +364,6 @@ class TransformersEncoder(PretrainedEncoder):
 
     def notices(self, languages: Sequence[str]) -> list[str]:
         notices = super().notices(languages)
-        if self.checkpoint.config.get("n_langs", 1) > 1:
-            notices.append("runs without its language embeddings.")
         if self._unplaced:
             notices.append(
                 f"runs without its tensors {some_of(self._unplaced)}, which transformers has no "

@@ -193,7 +193,10 @@ def test_the_fingerprint_follows_settings_and_not_names(bridged, gpt2):
 
 def test_a_repositorys_code_is_never_run(bridged, gpt2, saved_gpt2):
     (gpt2 / "own.py").write_text(f"open({str(gpt2 / 'ran')!r}, 'w')")
-    classes = dict.fromkeys(("AutoConfig", "AutoModel"), "own.Own")
+    configure(gpt2, auto_map={"AutoModel": "own.BidirectionalGPT2"})
+    with pytest.raises(JaxprobeError, match="needs BidirectionalGPT2"):
+        bridged(gpt2)
+    classes = {"AutoConfig": "own.Own", "AutoModel": "own.GPT2Model"}
     configure(gpt2, auto_map=classes, _attn_implementation_internal="no such kernel")
     encoder = bridged(gpt2)
     assert worst_error(encode(encoder, SENTENCES, [TOP]), saved_gpt2[1]) < 1e-4
