@@ -191,7 +191,7 @@ def _recorded_digests(path: Path) -> dict[str, str]:
         if (version := int(record["format_version"])) > TASKS_FORMAT_VERSION:
             raise newer_format(path.parent, version, TASKS_FORMAT_VERSION, "choose another --out")
         return {task["file"]: task["sha256"] for task in record["tasks"].values()}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise JaxprobeError(
             f"{path} was not written by build_tasks. Move it away, or choose another --out."
         ) from error

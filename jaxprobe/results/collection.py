@@ -121,7 +121,22 @@ class Collection:
         validation = validation.mask(
             before.notna() & results.metric.str.endswith("_before"), before
         )
-        return results.assign(collapsed=flags, validation=validation)
+        return self._by_domain(results.assign(collapsed=flags, validation=validation))
+
+    def _by_domain(self, results: pd.DataFrame) -> pd.DataFrame:
+        """A row about one domain is shown as a task of its own. One about two keeps them both."""
+        tasks = (
+            facts for _, setup in self.setups for facts in setup.data.get("tasks", {}).values()
+        )
+        domains = sorted({facts.get("domain", "") for facts in tasks} - {""}, key=len, reverse=True)
+        if not domains:
+            return results
+        pattern = rf"(?s)^(?!.* -> )({'|'.join(map(re.escape, domains))})(?: |$)(.*)"
+        domain, rest = (part for _, part in results.condition.str.extract(pattern).items())
+        return results.assign(
+            task=results.task.where(domain.isna(), results.task + " (" + domain + ")"),
+            condition=rest.fillna(results.condition),
+        )
 
     @functools.cached_property
     def feature_names(self) -> dict[str, str]:

@@ -6,7 +6,7 @@ table it is printed in the terminal too.
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -121,8 +121,6 @@ class Table(NamedTuple):
     title: str
     cells: pd.DataFrame
     note: str = ""
-    # Its section of the report.
-    section: Literal["result", "verdicts", "tables"] = "tables"
     is_main: bool = False
     # Signs to write before some columns' numbers, which the note explains.
     marks: pd.DataFrame | None = None

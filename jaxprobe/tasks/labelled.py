@@ -24,6 +24,8 @@ class LabelledTask(Task):
     groups: Shaped[np.ndarray, "item"]
     # The data set that its rows belong to, if the table names one. It is also the `condition`.
     domain: str = ""
+    # False if we chose the test rows, and so must know which rows are translations of each other.
+    has_given_splits: bool = True
 
     @property
     def folds(self) -> Sequence[Fold]:

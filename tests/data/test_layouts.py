@@ -27,6 +27,11 @@ SAVERS = {
     "t.tsv": lambda path: FRAME.to_csv(path, index=False, sep="\t", lineterminator="\r\n"),
     "t.jsonl.gz": lambda path: FRAME.to_json(path, orient="records", lines=True, force_ascii=False),
     "t.json": lambda path: FRAME.to_json(path, orient="records", indent=2),
+    "columns.json": FRAME.to_json,
+    "split.json": lambda path: FRAME.to_json(path, orient="split"),
+    "index.json": lambda path: FRAME.to_json(path, orient="index"),
+    "table.json": lambda path: FRAME.to_json(path, orient="table"),
+    "lists.json": lambda path: path.write_text(json.dumps(FRAME.to_dict("list"))),
     "t.parquet": FRAME.to_parquet,
 }
 
@@ -47,7 +52,9 @@ def texts_by_split(data):
 @pytest.mark.parametrize("name", SAVERS)
 def test_every_format_keeps_the_text_exactly(tmp_path, name):
     SAVERS[name](tmp_path / name)
-    assert read_only(tmp_path, {}).unsplit == EXAMPLES
+    assert find_tasks(tmp_path / name)[0].read().unsplit == EXAMPLES
+    if name.startswith("t."):
+        assert read_only(tmp_path, {}).unsplit == EXAMPLES
 
 
 def test_padding_goes_only_where_the_header_shows_it(tmp_path):
@@ -145,6 +152,14 @@ def test_labels_that_differ_in_case(tmp_path):
     assert [row.label for row in read_only(tmp_path, {}, missing_labels=[]).unsplit] == ["US", "us"]
 
 
+def test_a_rare_spelling_is_a_slip_only_among_few_classes(tmp_path):
+    words = ["the", "the", "the", "The"]
+    assert {row.label for row in read_only(tmp_path, labelled(words)).unsplit} == {"the"}
+    assert [row.label for row in read_only(tmp_path, {}, missing_labels=[]).unsplit] == words
+    with pytest.raises(JaxprobeError, match="could be one class or two"):
+        read_only(tmp_path, labelled(words + [f"word{number}" for number in range(40)]))
+
+
 @pytest.mark.parametrize("named", [".", "sc", "sc/t.csv"])
 def test_a_folders_name_alone_makes_no_rare_language(tmp_path, named):
     table = "text,label\na,x\n"
@@ -218,6 +233,45 @@ def test_numbers_name_the_columns_under_a_header_too(tmp_path):
     files = {"t.csv": f"review,verdict\n{rows}", "classes.json": '["no", "yes"]'}
     data = read_only(tmp_path, files, columns={"text": "1", "label": "2"})
     assert data.unsplit == [Example(f"row {number}", str(number % 2)) for number in range(20)]
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"] * 10, [0.5, 1.5, 2.5]])
+def test_a_header_of_ones_own_is_never_read_as_a_row(tmp_path, labels):
+    rows = "".join(f"row {number}\t{label}\n" for number, label in enumerate(labels))
+    files = dict.fromkeys(("t/train.tsv", "t/test.tsv"), f"review\tverdict\n{rows}")
+    with pytest.raises(JaxprobeError, match="Its first row is: review, verdict"):
+        read_only(tmp_path, files, objective="any")
+    for columns in ({"text": "review", "label": "verdict"}, {"text": "1", "label": "2"}):
+        data = read_only(tmp_path, {}, columns=columns, objective="any")
+        assert [row.label for row in data.splits["test"]] == list(map(str, labels))
+
+
+@pytest.mark.parametrize("stem", ["nli_1.0_", ""])
+def test_one_training_file_serves_several_test_sets(tmp_path, stem):
+    parts = ("train", "dev_matched", "dev_mismatched")
+    tasks = found(
+        tmp_path, {f"{stem}{one}.jsonl": lines({"text": one, "label": 1}) for one in parts}
+    )
+    assert {name: texts_by_split(data) for (name, _), data in tasks.items()} == {
+        f"{stem}{kind}": {"train": ["train"], "validation": [f"dev_{kind}"]}
+        for kind in ("matched", "mismatched")
+    }
+
+
+def test_a_json_object_with_a_list_for_each_split(tmp_path):
+    splits = {split: [{"text": split, "label": 1}] for split in ("train", "test")}
+    data = read_only(tmp_path, {"t.json": json.dumps(splits)})
+    assert texts_by_split(data) == {"train": ["train"], "test": ["test"]}
+
+
+def test_parquet_from_the_hub_gives_its_classes_names(tmp_path):
+    import pyarrow.parquet
+
+    table = pyarrow.table({"tokens": [["Ada", "ran"]], "ner_tags": [[1, 0]]})
+    features = {"ner_tags": {"feature": {"names": ["O", "PER"]}}, "other": [{"role": {}}]}
+    about = {"huggingface": json.dumps({"info": {"features": features}})}
+    pyarrow.parquet.write_table(table.replace_schema_metadata(about), tmp_path / "t.parquet")
+    assert [row.label for row in read_only(tmp_path, {}).unsplit] == ["PER", "O"]
 
 
 def test_pairs_of_sentences_in_several_languages(tmp_path):

@@ -97,3 +97,14 @@ def test_lines_do_not_depend_on_where_chunks_end(tmp_path_factory, lines, end, e
     path.write_bytes("".join(line + end for line in lines).encode(encoding))
     with mock.patch.object(text, "_CHUNK_BYTES", size):
         assert list(read_lines(path)) == list(enumerate(lines, 1))
+
+
+def test_a_packed_file_far_past_the_limit_is_refused_from_its_start(tmp_path, monkeypatch):
+    packed = gzip.compress("".join(f"{number}\n" for number in range(300_000)).encode())
+    (path := tmp_path / "lines.gz").write_bytes(packed * 4)
+    monkeypatch.setattr(text, "_SMALL_BYTES", 2**19)
+    monkeypatch.setattr(text, "MAX_BYTES", 9 * 10**6)
+    assert len(read_all_lines(path)) == 1_200_000
+    path.write_bytes(packed + bytes(range(256)) * (len(packed) // 50))  # no unpacker gets so far
+    with pytest.raises(JaxprobeError, match="past the limit"):
+        read_all_lines(path)

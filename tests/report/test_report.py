@@ -1,10 +1,11 @@
 """Whole reports, of a run with every design and awkward names, and of several runs."""
 
 import csv
+import importlib
+import inspect
 import json
 import shutil
 import subprocess
-import zlib
 from collections import defaultdict
 from types import SimpleNamespace
 
@@ -13,38 +14,27 @@ import pandas as pd
 import pytest
 
 import jaxprobe
+from jaxprobe.analyses.base import Analysis
 from jaxprobe.analyses.general.probe import training_runs
 from jaxprobe.analyses.registry import ANALYSES, offered
 from jaxprobe.data import SAMPLE_FOLDER
 from jaxprobe.report import charts, methods, workers, writing
 from jaxprobe.report.exports import as_latex
 from jaxprobe.report.style import house_style
+from jaxprobe.report.terminal import print_summary
 from jaxprobe.results.collection import Choice, collect
 from jaxprobe.results.tables import guarded, unguarded
 from jaxprobe.results.views import Figure, Heatmaps, Panel, Scale, Table
-from jaxprobe.tasks.sources.registry import SOURCES
+from tests.report.cases.general import paired_run, toy_encoder
 from tests.report.layout import drawn_texts, faults
 from tests.runs import toy_tasks, toy_world
 from tests.support import ROOT, SHARED, command, needs_shared
-from tests.tasks.building.treebanks import toy_treebank, write_treebank
 
 MARKUP, FORMULA = "<b>&_%$x$", "=1+1"
 
 
 def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
-
-
-def toy_encoder(seed, depth=2):
-    def vectors(texts, language):
-        def noise(text):
-            return np.random.default_rng([seed, zlib.crc32(text.encode())]).normal(
-                size=(depth + 1, 8)
-            )
-
-        return dict(enumerate(np.stack([noise(text) + noise(language) for text in texts], 1)))
-
-    return jaxprobe.load_encoder(vectors, version=f"{seed} {depth}")
 
 
 @pytest.fixture(scope="module")
@@ -95,50 +85,30 @@ def view_named(name, runs, kind=Table):
     return view
 
 
-def paired_run(out, encoders, **overrides):
-    options = {"tasks": ["37A", "81A"], "heads": ["ridge"], "sentences": 20, "report": False}
-    jaxprobe.run(out=out, encoders=encoders, **options | {"layers": "top"} | overrides)
-    return out
+def folders_of_cases(request, tmp_path):
+    """Runs each function `case_*` of tests/report/cases, with the fixtures that it names."""
+    for path in sorted((ROOT / "tests" / "report" / "cases").glob("*.py")):
+        module = importlib.import_module(f"tests.report.cases.{path.stem}")
+        for name, case in inspect.getmembers(module, inspect.isfunction):
+            if name.startswith("case_"):
+                _, *fixtures = inspect.signature(case).parameters
+                case(out := tmp_path / name, *map(request.getfixturevalue, fixtures))
+                yield out
 
 
-@pytest.fixture(scope="module")
-def own_questions(tmp_path_factory, tiny_bert):
-    """Folders with the analyses of tables, treebanks and parallel text."""
-    folder = tmp_path_factory.mktemp("own")
-    shared = {"cache_dir": folder / "cache", "report": False, "layers": [0, 1], "heads": ["ridge"]}
-    jaxprobe.run(
-        "syntax",
-        encoders=[f"tiny={tiny_bert}"],
-        task_data=write_treebank(folder / "en_toy-ud-train.conllu", toy_treebank(60)),
-        tasks=["UPOS", "Number", "Tree"],
-        analyses=["probe", "selectivity", "erase"],
-        erase="UPOS",
-        tree={"max_epochs": 1},
-        out=folder / "words",
-        **shared,
-    )
-    shared |= {"encoders": {"a": toy_encoder(0), "b": toy_encoder(1)}, "char_ngrams": False}
-    tasks = {"task_data": toy_tasks.write(folder / "tasks"), "tasks": ["Tense"]}
-    jaxprobe.run(
-        analyses=["probe", "transfer", "compare"], out=folder / "transfer", **tasks, **shared
-    )
-    corpus = {"corpus": SAMPLE_FOLDER, "languages": ["da", "sv"], "target_language": "de"}
-    jaxprobe.run("alignment", out=folder / "retrieval", **corpus, **shared)
-    paired_run(
-        folder / "swap",
-        {"a": toy_encoder(0)},
-        analyses=["partner_swap"],
-        cache_dir=folder / "cache",
-    )
-    return [folder / name for name in ("words", "transfer", "retrieval", "swap")]
-
-
-def test_every_analysis_has_figures_and_all_are_tidy(everything, own_questions):
+def test_every_analysis_has_figures_and_all_are_tidy(everything, request, tmp_path):
     drawn, texts = defaultdict(set), set()
+    folders = [everything, *folders_of_cases(request, tmp_path)]
     with house_style():
-        for runs in (collect([folder]) for folder in (everything, *own_questions)):
+        for runs in (collect([folder]) for folder in folders):
+            assert methods.paragraph(runs, *runs.setups[-1])
+            print_summary(runs)
             for name, analysis in ANALYSES.items():
-                for view in (view for view in analysis.show(runs) if isinstance(view, Figure)):
+                for view in analysis.show(runs):
+                    if isinstance(view, Table):
+                        assert view.rows and as_latex(view), view.name
+                    if not isinstance(view, Figure):
+                        continue
                     if isinstance(view.chart, Heatmaps):
                         assert view.chart.across and view.chart.down, view.name
                     for figure in charts.draw(view.chart):
@@ -148,8 +118,8 @@ def test_every_analysis_has_figures_and_all_are_tidy(everything, own_questions):
                         drawn[name].add(view.name)
     # `probe` shows the headlines of every source, whichever analysis scored them.
     assert {"word by layer", "trees by layer", "retrieval into de by layer"} <= drawn["probe"]
-    headlined = {own.analysis for source in SOURCES.values() for own in source.headlines}
-    assert [name for name in ANALYSES if not drawn[name] and name not in headlined] == []
+    showing = [name for name, analysis in ANALYSES.items() if analysis.show is not Analysis().show]
+    assert [name for name in showing if not drawn[name]] == [], "Add a case in tests/report/cases."
     assert {MARKUP, FORMULA, "*order", "Chance"} <= texts
     assert [text for text in texts if "char_ngrams" in text or "nearest_relative" in text] == []
 

@@ -52,7 +52,6 @@ def test_auroc_shows_a_direction_that_is_inverted_in_another_data_set(tmp_path):
         encoders={"toy": knows_facts},
         analyses=["probe", "transfer"],
         layers="all",
-        columns={"domain": "domain"},
         **OPTIONS,
     )
     rows = results.query("encoder == 'toy' and layer == '1'").set_index(["condition", "metric"])
@@ -71,6 +70,29 @@ def test_auroc_shows_a_direction_that_is_inverted_in_another_data_set(tmp_path):
     assert summary.loc[("cities", "negated"), ["Layer", "Chance"]].tolist() == ["1", 0.5]
     curves = views["transfer table auroc by layer"].chart.panels["trained on cities"]
     assert curves.levels == {"Chance": 0.5}
+    own = views["sentence best layers"].cells.set_index("Task").Accuracy
+    assert own["table (negated)"] == rows.value["negated", "accuracy"]
+
+
+def test_each_small_domain_chooses_its_own_layers_and_other_groups_extend_no_folder(tmp_path):
+    plain = facts(60).drop(columns="split").assign(source="cities", writer=np.arange(60) // 2)
+    noisy = plain.assign(text=plain.text + " or so", source="noisy")
+    options = {"out": tmp_path, "encoders": {"toy": knows_facts}, **OPTIONS}
+    results = jaxprobe.run(
+        task_data=pd.concat([plain, noisy]), columns={"domain": "source"}, **options
+    )
+    best = results.query("metric == 'accuracy_at_best_layer'").set_index("condition").value
+    assert best["cities"] > 0.85 > 0.7 > best["noisy"]
+    cells = main_views(tmp_path)["sentence best layers"].cells
+    assert cells.set_index("Task").Accuracy.to_dict() == {
+        f"table ({name})": best[name] for name in best.index
+    }
+
+    options |= {"task_data": facts().assign(writer=np.arange(300) // 2), "out": tmp_path / "split"}
+    options["encoders"] = {"toy": jaxprobe.load_encoder(knows_facts, version="1")}
+    jaxprobe.run(**options)
+    with pytest.raises(jaxprobe.JaxprobeError, match="other groups"):
+        jaxprobe.run(columns={"group": "writer"}, **options)
 
 
 def test_remembering_training_items_wins_no_comparison(tmp_path):

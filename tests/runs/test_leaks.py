@@ -9,7 +9,8 @@ import pytest
 import jaxprobe
 from jaxprobe import JaxprobeError
 from jaxprobe.runs.configs import load_configs
-from jaxprobe.tasks.sources.labelled import FILES
+from jaxprobe.tasks.sources.labelled import FILES, TREEBANKS
+from tests.tasks.building.treebanks import toy_treebank, write_treebank
 
 WIDTH = 384
 SPELLINGS = (str, str.upper, " {} ".format, "{}.".format, lambda text: text.replace(" ", "\u00a0 "))
@@ -138,6 +139,15 @@ def test_large_languages_are_split_alike_though_each_lacks_rows(tmp_path):
     tested = set(meanings_in(german, german.scored.rows))
     assert len(tested) > 60
     assert tested.isdisjoint(meanings_in(english, english.folds[0].train.rows))
+
+
+def test_parallel_treebanks_keep_translations_in_one_group(tmp_path):
+    trees = toy_treebank(120)
+    for code, own in (("de", trees[:60]), ("en", trees[60:])):
+        write_treebank(tmp_path / f"{code}_pud-ud-test.conllu", own)
+    (config,) = load_configs("syntax", {"task_data": tmp_path, "tasks": ["UPOS"]})
+    german, english = TREEBANKS.load(config, ()).tasks
+    assert set(german.groups) == set(english.groups) == set(map(str, range(60)))
 
 
 def test_a_test_split_that_repeats_training_is_refused_and_one_that_repeats_validation_is_not(

@@ -36,14 +36,14 @@ def finish(studies: Sequence[Study[Any]], folder: RunFolder) -> Iterator[Row]:
     merits: dict[Row, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for row in folder.results.rows():
         if row.metric == _METRIC:
-            merits[row.probe._replace(layer="", condition="")][row.layer][row.condition] = row.value
+            domain, word, number = row.condition.rpartition("fold ")
+            key = row.probe._replace(layer="", condition=domain.strip())
+            merits[key][row.layer][word + number] = row.value
     tasks = {
-        (study.encoder, task.suite, task.name, task.language): task
-        for study in studies
-        for task in study.tasks
+        Row.of(task, "", study.encoder).probe: task for study in studies for task in study.tasks
     }
     for key, by_layer in merits.items():
-        task = tasks.get((key.encoder, key.suite, key.task, key.language))
+        task = tasks.get(key._replace(analysis="", pooling="", site="residual", head="", seed=None))
         if not isinstance(task, LabelledTask) or len(by_layer) < 2:
             continue
         table = pd.DataFrame(by_layer).loc[[fold.name for fold in task.folds]].fillna(-np.inf)

@@ -18,6 +18,7 @@ from pydantic import Field
 
 from jaxprobe.analyses.base import Analysis, Findings, Study, Trial
 from jaxprobe.analyses.statistics.scoring import score_answers
+from jaxprobe.config.columns import ANY_DOMAIN
 from jaxprobe.config.settings import Config, Settings
 from jaxprobe.data.languages import select_languages
 from jaxprobe.errors import JaxprobeError
@@ -74,8 +75,10 @@ def plan(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
     for name in dict.fromkeys(task.name for task in study.tasks):
         tasks = [task for task in study.tasks if task.name == name]
         if len(tasks) < 2:
-            study.note(f"transfer skips {name}: it has only one language and one domain.")
+            study.note(f"transfer skips {name}: it has one language, and no columns.domain.")
             continue
+        if study.config.columns.group is None:
+            _require_groups(tasks)
         joined = _joined(tasks)
         starts = np.cumsum([0, *(len(task.items) for task in tasks)])
         own_study = study
@@ -99,6 +102,28 @@ def plan(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
                     given_folds=folds,
                 )
                 yield from own_study.trials("transfer", task, functools.partial(_score, targets))
+
+
+def _with_domains(config: Config, _: object) -> Config:
+    if config.columns.domain is not None:
+        return config
+    columns = config.columns.model_copy(update={"domain": ANY_DOMAIN})
+    return config.model_copy(update={"columns": columns})
+
+
+def _require_groups(tasks: Sequence[LabelledTask]) -> None:
+    """A probe that trained on a row knows its translation's label, whatever the label means."""
+    groups = [set(task.groups) for task in tasks]
+    together = set.union(*groups)
+    are_linked = "" not in together and len(together) < sum(map(len, groups))
+    if not are_linked and not all(task.has_given_splits for task in tasks):
+        kind = "rewordings" if tasks[0].domain else "translations"
+        raise JaxprobeError(
+            f"transfer needs to know whether rows of {tasks[0].name} are {kind} of each other, or "
+            "it could test on one and train on the other. If they are, give such rows one value in "
+            "a column, and name it with --set columns.group=HEADING. If none are, use "
+            "--set columns.group=none."
+        )
 
 
 def _training_languages(experiment: Experiment) -> list[str]:
@@ -312,5 +337,11 @@ def _method(config: Config) -> str:
 
 
 ANALYSIS = Analysis(
-    plan=plan, finish=gaps, show=show, method=_method, takes=LabelledTask, settings=Keys
+    plan=plan,
+    finish=gaps,
+    show=show,
+    method=_method,
+    takes=LabelledTask,
+    adjust=_with_domains,
+    settings=Keys,
 )

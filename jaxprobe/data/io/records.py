@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,7 +58,8 @@ def frame_records(source: Any) -> Records:
 
     def column(place: int, count: int | None) -> list[Any]:
         cells = frame.iloc[:count, place]
-        names = getattr(features.get(frame.columns[place]), "names", None)
+        kind = features.get(frame.columns[place])
+        names = getattr(getattr(kind, "feature", kind), "names", None)
         return _named(cells.astype(object).where(cells.notna(), None).tolist(), names)
 
     return Records(
@@ -74,7 +75,12 @@ def _named(cells: list[Any], names: Sequence[str] | None) -> list[Any]:
     if not names:
         return cells
     name_of = {-1: None} | dict(enumerate(names))
-    return [name_of.get(cell, cell) for cell in cells]
+    return [
+        [name_of.get(tag, tag) for tag in cell]  # a class for each word
+        if isinstance(cell, Iterable) and not isinstance(cell, str)
+        else name_of.get(cell, cell)
+        for cell in cells
+    ]
 
 
 def holds_records(path: Path) -> bool:
@@ -105,7 +111,7 @@ def _json(path: Path) -> Records:
 
 
 def _json_objects(path: Path) -> tuple[Sequence[int], str, list[dict[str, Any]]]:
-    """Of JSON lines, of a list, or of the one list in an object. With where each is."""
+    """Of JSON lines, of a list, or of one object that holds a table. With where each is."""
     text, decoder = read_text(path), json.JSONDecoder()
     values, lines = [], []
     line, start, end = 1, 0, 0
@@ -120,10 +126,9 @@ def _json_objects(path: Path) -> tuple[Sequence[int], str, list[dict[str, Any]]]
     except ValueError as error:
         cause = f"this is not valid JSON: {getattr(error, 'msg', error)}."
         raise fault_at(path, getattr(error, "lineno", line), cause) from None
-    if len(values) == 1 and isinstance(whole := values[0], dict):
-        inner = [value for value in whole.values() if isinstance(value, list)]
-        if len(inner) == 1 and all(isinstance(item, dict) for item in inner[0]):
-            values = inner
+    is_by_line = plain_name(path).lower().endswith(_JSON_ENDINGS[1:])
+    if len(values) == 1 and isinstance(values[0], dict) and not is_by_line:
+        values = [_rows_within(values[0])]
     numbers: Sequence[int] = lines
     unit = "line"
     if len(values) == 1 and isinstance(values[0], list):
@@ -136,6 +141,34 @@ def _json_objects(path: Path) -> tuple[Sequence[int], str, list[dict[str, Any]]]
     return numbers, unit, values
 
 
+def _rows_within(whole: dict[str, Any]) -> list[Any]:
+    """Of its one list of objects, of its list for each split, or of its columns."""
+    lists = {key: value for key, value in whole.items() if isinstance(value, list)}
+    are_rows = bool(lists) and all(isinstance(row, dict) for own in lists.values() for row in own)
+    if are_rows and len(lists) == 1:
+        return next(iter(lists.values()))
+    if are_rows:
+        return [{"split": split} | row for split, rows in lists.items() for row in rows]
+    match whole:
+        case {"columns": list(names), "data": list(rows)} if all(
+            isinstance(row, list) and len(row) == len(names) for row in rows
+        ):
+            return [dict(zip(map(str, names), row, strict=True)) for row in rows]
+    if len(lists) == len(whole) and len(set(map(len, lists.values()))) == 1:
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    if not whole or not all(isinstance(value, dict) for value in whole.values()):
+        return [whole]
+    # Either rows by their ids, or as pandas writes by default, columns of cells by row number.
+    keys = dict.fromkeys(itertools.chain.from_iterable(whole.values()))
+    if not all(key.isdecimal() for key in keys):
+        return list(whole.values())
+    by_key: dict[str, dict[str, Any]] = {key: {} for key in keys}
+    for name, cells in whole.items():
+        for key, cell in cells.items():
+            by_key[key][name] = cell
+    return list(by_key.values())
+
+
 def _parquet(path: Path) -> Records:
     """Only the columns that are asked for are unpacked, and count toward the limits."""
     import pyarrow.parquet
@@ -145,7 +178,12 @@ def _parquet(path: Path) -> Records:
         names, length = file.schema_arrow.names, file.metadata.num_rows
         about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         features = about.get("info", {}).get("features", {})
-        classes = {name: kind.get("names") for name, kind in features.items() if "names" in kind}
+        kinds = {name: kind for name, kind in features.items() if isinstance(kind, dict)}
+        classes = {
+            name: own["names"]
+            for name, kind in kinds.items()
+            if "names" in (own := kind.get("feature", kind)) and isinstance(own["names"], list)
+        }
 
     def read(places: Sequence[int], count: int | None) -> list[list[Any]]:
         chosen = [names[place] for place in places]
@@ -177,5 +215,5 @@ def _parquet_faults(path: Path) -> Iterator[None]:
 
     try:
         yield
-    except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError, RecursionError) as error:
         raise JaxprobeError(f"Cannot read {path} as Parquet: {first_line(error)}") from error

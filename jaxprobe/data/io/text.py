@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 import re
 import tarfile
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,8 @@ MAX_LINES = 60_000_000
 # Text packs to about a quarter, and a treebank to a tenth. Small files are exempt.
 MAX_PACKING_RATIO = 200
 _SMALL_BYTES = 2**24
+# The start of a file may pack better than the rest.
+_FORECAST_MARGIN = 1.25
 _CHUNK_BYTES = 2**18
 _CHUNKS_AHEAD = (1, 8, 512)
 _WRAPPER_SUFFIXES = re.compile(r"(\.(tar|gz|bz2|xz|zst))+$", re.IGNORECASE)
@@ -100,17 +103,20 @@ def opening_line(path: Path) -> str:
 
 
 def _fitting_chunks(path: Path) -> list[bytes]:
-    limit = f"{MAX_BYTES:,} bytes or {MAX_LINES:,} lines of text"
-    too_large = JaxprobeError(f"{path} is past the limit of {limit}. Take a sample of it.")
     if path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise too_large
+        raise _too_large(path)
     chunks, size, count = [], 0, 0
-    for chunk in _chunks(path):
+    for chunk in _chunks(path, _FORECAST_MARGIN * MAX_BYTES):
         chunks.append(chunk)
         size, count = size + len(chunk), count + chunk.count(b"\n")
         if size > MAX_BYTES or count > MAX_LINES:
-            raise too_large
+            raise _too_large(path)
     return chunks
+
+
+def _too_large(path: Path) -> JaxprobeError:
+    limit = f"{MAX_BYTES:,} bytes or {MAX_LINES:,} lines of text"
+    return JaxprobeError(f"{path} is past the limit of {limit}. Take a sample of it.")
 
 
 def _blocks(
@@ -121,7 +127,9 @@ def _blocks(
         pieces, _ = webencodings.iter_decode(chunks, "utf-8", "strict")
         for piece in itertools.chain(map(str, pieces), [""]):
             newline = newline or ("\r" if "\r" in piece and "\n" not in piece else "\n")
-            text = rest + (piece.replace(newline, "\n") if piece else "\n" * bool(rest))
+            text = rest + piece.replace(newline, "\n")
+            if rest and not piece:  # the last line has no ending
+                text += "\n"
             if "\0" in text:
                 raise fault_at(path, number + text.count("\n", 0, text.index("\0")), _NOT_TEXT)
             text, ended, rest = text.rpartition("\n")
@@ -140,7 +148,8 @@ def _blocks(
         ) from None
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
+def _chunks(path: Path, most_bytes: float = math.inf) -> Iterator[bytes]:
+    """It stops early if the whole file, packed as its start is, would be over `most_bytes`."""
     try:
         # Opened by number, so that the content and not the name tells the compression.
         with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
@@ -149,7 +158,9 @@ def _chunks(path: Path) -> Iterator[bytes]:
                 for chunk in iter(functools.partial(stream.read, _CHUNK_BYTES), b""):
                     size += len(chunk)
                     if size > _SMALL_BYTES and file.seekable():
-                        _check_ratio(path, size / file.tell())
+                        _check_ratio(path, ratio := size / file.tell())
+                        if ratio * path.stat().st_size > most_bytes:
+                            raise _too_large(path)
                     yield chunk
     except JaxprobeError:
         raise

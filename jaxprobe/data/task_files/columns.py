@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxprobe.config.columns import NO_GROUPS
+from jaxprobe.config.columns import ANY_DOMAIN, NO_GROUPS
 from jaxprobe.data.io.records import holds_records
 from jaxprobe.data.io.table import (
     NoHeader,
@@ -48,7 +48,7 @@ USUAL = {
 # Tried one by one, where a table has none of the usual.
 _OTHERWISE = {
     "text": ("statement", "messages", "conversations", "tokens"),
-    "label": ("gold_label", "labels", "tag"),
+    "label": ("gold_label", "labels", "tag", "ner_tags"),
     "split": ("is_test", "is_train"),
 }
 _PAIRS = (
@@ -61,6 +61,9 @@ _PAIRS = (
     ("text1", "text2"),
     ("text_a", "text_b"),
 )
+_NO_HEADINGS = (("group", NO_GROUPS), ("domain", ANY_DOMAIN))
+# These can mean nothing else.
+_PLAIN_HEADINGS = ("split", "partition", "indexid", "istest", "sentence2", "hypothesis", "start1")
 _ROWS_TO_A_CLASS = 5
 _ROW_NUMBERS = re.compile(r"|id|idx|index|unnamed:\d+")
 _MAY_HOLD_SPLITS = re.compile(r".*(set|split|fold|part|phase|usage).*")
@@ -70,7 +73,7 @@ def names_of(named: Named, role: str) -> tuple[str, ...]:
     """Those that the user gave it."""
     given = named.get(role, ())
     names = (given,) if isinstance(given, str) else given
-    return tuple(name for name in names if name and (role, name) != ("group", NO_GROUPS))
+    return tuple(name for name in names if name and (role, name) not in _NO_HEADINGS)
 
 
 def open_table(
@@ -86,7 +89,7 @@ def open_table(
     given |= {f"label {name}": (name,) for name in names_of(named, "label")}
     required = {role: spellings(role, named) for role in needed} | given
     known = {heading(name) for role in USUAL for name in spellings(role, named)}
-    known |= {heading(names[0]) for names in given.values()}
+    known |= {"domain", *(heading(names[0]) for names in given.values())}
 
     def is_wanted(name: str) -> bool:
         return heading(name) in known or bool(_MAY_HOLD_SPLITS.fullmatch(heading(name)))
@@ -136,10 +139,21 @@ def _numbered_table(path: Path, required: Mapping[str, Sequence[str]]) -> Table:
         table.column(int(required[role][0]) - 1) if role in required else [""]
         for role in ("text", "label")
     )
-    is_odd = label.count(label[0]) == 1 and len(label) > _ROWS_TO_A_CLASS * len(set(label))
-    if heading(text[0]) in map(heading, spellings("text", {})) or (is_odd and " " not in text[0]):
+    if starts_with_headings(text, label):
         del table.rows[0]
     return table
+
+
+def starts_with_headings(texts: Sequence[str], labels: Sequence[str]) -> bool:
+    """Whether the first row has a usual heading, or a label that is unlike all those below it."""
+    first, *others = labels
+    is_odd = first not in others and len(labels) > _ROWS_TO_A_CLASS * len(set(labels))
+    is_no_number = bool(others) and not as_number(first) and all(map(as_number, set(others)))
+    return (
+        heading(texts[0]) in map(heading, spellings("text", {}))
+        or (is_odd and " " not in texts[0])
+        or (is_no_number and len(others) > 1 and len(texts[0].split()) < 4)
+    )
 
 
 def _add_usual(table: Table, places: dict[str, int], named: Named, needed: Sequence[str]) -> None:
@@ -160,6 +174,8 @@ def _add_usual(table: Table, places: dict[str, int], named: Named, needed: Seque
     unneeded = {"text", "good", "bad"} - set(needed)
     for role in [role for role in USUAL if role not in {*named, *places, *unneeded}]:
         places |= table.places({role: free(*USUAL[role]) or free(*_OTHERWISE.get(role, ()))[:1]})
+    if named.get("domain") == ANY_DOMAIN and "language" not in places:
+        places |= table.places({"domain": free("domain")})
     for place, name in enumerate(table.header):
         is_open = "split" not in {*named, *places} and place not in places.values()
         if is_open and _MAY_HOLD_SPLITS.fullmatch(heading(name)):
@@ -197,7 +213,7 @@ def _notices(table: Table, places: Mapping[str, int], named: Named) -> list[str]
         f"--set columns.{role}="
         for role in ("text2", "word", "start", "group", "split")
         if role in places and role not in named
-        if heading(name := table.header[places[role]]) not in ("split", "partition", "indexid")
+        if heading(name := table.header[places[role]]) not in _PLAIN_HEADINGS
     ]
     others = [name for place, name in enumerate(table.header) if place not in places.values()]
     if unused := [name for name in others if not _ROW_NUMBERS.fullmatch(heading(name))]:

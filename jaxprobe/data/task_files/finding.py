@@ -10,7 +10,6 @@ from typing import Any
 from jaxprobe.data.io.hub import fetch_dataset
 from jaxprobe.data.io.records import FRAME_PATH
 from jaxprobe.data.io.table import NoHeader
-from jaxprobe.data.io.text import plain_name
 from jaxprobe.data.languages import distinct_codes, english_name
 from jaxprobe.data.task_files import formats, labels, names
 from jaxprobe.data.task_files.columns import Named, names_of
@@ -103,7 +102,7 @@ class _Finder:
         path, name = fetch_dataset(address)
         # The cache calls the top folder after its commit, and the hub puts splits in `data`.
         nameless = {
-            "data",
+            *("data", "default", "plain_text"),
             *(one.name for one in (path, *path.parents) if one.parent.name == "snapshots"),
         }
         return [
@@ -173,7 +172,7 @@ class _Finder:
         yield from found
 
     def _file(self, path: Path, language: str | None) -> Iterator[FoundTask]:
-        stem = Path(plain_name(path)).stem
+        stem = names.task_stem(path)
         layout = formats.layout_of(path, self.reading.columns)
         if layout == "senteval":
             default = SENTEVAL_LANGUAGE if task_name(stem) != stem else UNKNOWN_LANGUAGE

@@ -18,7 +18,7 @@ from jaxprobe.data.io.text import (
     read_lines,
 )
 from jaxprobe.data.io.workbook import is_workbook
-from jaxprobe.data.task_files.columns import Named, names_of, spellings
+from jaxprobe.data.task_files.columns import Named, names_of, spellings, starts_with_headings
 from jaxprobe.data.task_files.examples import TaskData, word_examples
 from jaxprobe.data.task_files.names import PARTITIONS, Files, are_xprobe
 from jaxprobe.data.task_files.names import SPLIT_SPELLINGS as SPLIT_SPELLINGS
@@ -52,9 +52,15 @@ def layout_of(path: Path, columns: Named) -> str:
     fields = line.strip().split("\t")
     is_pair = len(fields) == 2 and (" " in fields[0] or " " not in fields[1].strip())
     is_target = len(fields) == 4 and fields[2].isdecimal() and fields[1] in fields[0]
-    is_header = any(has) and name.endswith(".tsv")
+    is_header = (any(has) and name.endswith(".tsv")) or (is_pair and _has_own_header(path))
     is_named = names_of(columns, "text") or names_of(columns, "label")
     return "headless" if (is_pair or is_target) and not is_header and not is_named else "table"
+
+
+def _has_own_header(path: Path) -> bool:
+    lines = (line for _, line in itertools.islice(read_lines(path), _LINES_TO_JUDGE_BY))
+    rows = [line.strip().rpartition("\t") for line in lines if line.strip()]
+    return bool(rows) and starts_with_headings([row[0] for row in rows], [row[2] for row in rows])
 
 
 def _is_senteval(path: Path) -> bool:

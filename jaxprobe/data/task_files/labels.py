@@ -16,6 +16,7 @@ from jaxprobe.errors import JaxprobeError
 MAX_CLASSES = 10_000
 _MOST_CLASSES_OF_FRACTIONS = 10
 _MOST_CLASSES_OF_INTEGERS = 50
+_MOST_CLASSES_WITH_SLIPS = 30
 _HIDDEN_LABEL = "-1"
 _SPREADSHEET_GAP = re.compile(r"#.+|<NA>")
 _GAP_MARKS = {"?", "-", "–", "—", "null"}
@@ -49,7 +50,7 @@ def tidy_labels(
     counts = _counts(tasks)
     gaps = _gaps(counts, where, objective) if missing is None else counts.keys() & set(missing)
     known = {label: count for label, count in counts.items() if label not in gaps}
-    respelled = {} if objective == "numbers" else _respellings(known, where, missing is not None)
+    respelled = {} if objective == "numbers" else _respellings(known, where, missing)
     notices = values.respelling_notice(where, respelled)
     if gaps:
         notices.append(f"{where}: rows with {', '.join(sorted(gaps))} are left out as unlabelled.")
@@ -151,17 +152,24 @@ def _gaps(labels: Collection[str], where: str, objective: str) -> set[str]:
     return gaps
 
 
-def _respellings(counts: Mapping[str, int], where: str, may_differ: bool) -> dict[str, str]:
-    """A rare spelling is a slip. Single characters, such as `i` and `I`, never are."""
+def _respellings(
+    counts: Mapping[str, int], where: str, missing: Collection[str] | None
+) -> dict[str, str]:
+    """Among few classes, a rare spelling is a slip. Single characters, as `i` and `I`, never are.
+
+    Many classes are likely to be words, whose case matters. An empty `missing` keeps any case.
+    """
+    has_slips = len(counts) <= _MOST_CLASSES_WITH_SLIPS and (missing is None or bool(missing))
     respelled = {}
     for label, usual in values.respellings(collections.Counter(counts).elements()).items():
         plain, other = (
             unicodedata.normalize("NFC", " ".join(values.whole_number(one).split()))
             for one in (label, usual)
         )
-        if plain == other or (len(plain) > 1 and 2 * counts[label] <= counts[usual]):
+        is_slip = has_slips and len(plain) > 1 and 2 * counts[label] <= counts[usual]
+        if plain == other or is_slip:
             respelled[label] = usual
-        elif len(plain) > 1 and not may_differ:
+        elif len(plain) > 1 and missing is None:
             raise JaxprobeError(
                 f"{where}: {usual!r} and {label!r} could be one class or two. If they are one, "
                 "spell them alike. To keep both as they are written, use --set missing_labels="

@@ -73,7 +73,8 @@ def marked_tasks(folder: Path) -> dict[tuple[str, str | None], Files]:
 
     A name gives a language only if other files differ from it in just that.
     """
-    marked = [(file, split, rest) for file, split, rest in _marked(folder) if rest]
+    everything = _marked(folder)
+    marked = [(file, split, rest) for file, split, rest in everything if rest]
     readings = {}
     for _, _, rest in marked:
         words = re.split(r"[-_. ]", rest)
@@ -93,8 +94,28 @@ def marked_tasks(folder: Path) -> dict[tuple[str, str | None], Files]:
         key = (name or folder.resolve().name, code) if is_language else (rest, None)
         tasks[key].append((split, file))
         splits[key[0]].add(split)
+    for (name, _), files in tasks.items():
+        if "train" not in splits[name] and (shared := _shared_training(name, everything)):
+            files += shared
+            splits[name].add("train")
     # By itself, `stress_test.csv` is no split.
     return {key: _in_order(files) for key, files in tasks.items() if len(splits[key[0]]) > 1}
+
+
+def _shared_training(name: str, marked: Sequence[tuple[Path, str, str]]) -> Files:
+    """As in MultiNLI, whose one training file goes with `dev_matched` and `dev_mismatched`."""
+    tested = {rest for _, split, rest in marked if split != "train"}
+    return [
+        (split, file)
+        for file, split, rest in marked
+        if rest not in tested
+        and (re.match(rf"{re.escape(rest)}[-_. ]", name) if rest else len(tested) > 1)
+    ]
+
+
+def task_stem(path: Path) -> str:
+    """The name of the task that one file holds."""
+    return _SHARD.sub("", Path(plain_name(path)).stem)
 
 
 def _marked(folder: Path) -> list[tuple[Path, str, str]]:

@@ -65,7 +65,7 @@ def read_task_tables(
             if split != "test" or not tasks:
                 raise
             table, places = open_table(source, {**reading.columns, "label": ""}, ["text"])
-            notices.append(f"{table.path.name} has no labels, so it is left out.")
+            notices.append(f"{table.path.name}: left out, for lack of labels.")
             continue
         _add_rows(tasks, table, places, Key(task, language), split, reading.columns)
         notices += table.notices
@@ -73,8 +73,9 @@ def read_task_tables(
         may_have_commas |= reading.objective == "numbers" and _may_have_commas(table)
     tasks = _merge_spellings_of_languages(tasks)
     by_name = collections.defaultdict(list)
+    notices = _once_each(notices)
     for key, data in tasks.items():
-        data.notices = list(dict.fromkeys(notices))
+        data.notices = list(notices)
         by_name[key.task].append(data)
 
     @functools.cache
@@ -88,6 +89,15 @@ def read_task_tables(
         return tasks[key]
 
     return {key: functools.partial(read, key) for key in tasks}
+
+
+def _once_each(notices: Sequence[str]) -> list[str]:
+    """What is said of several files is said once, after all their names."""
+    files = collections.defaultdict(list)
+    for notice in dict.fromkeys(notices):
+        file, _, said = notice.partition(": ")
+        files[said].append(file)
+    return [f"{', '.join(names)}: {said}" for said, names in files.items()]
 
 
 def _may_have_commas(table: Table) -> bool:

@@ -55,7 +55,7 @@ def _json_lines(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[str]:
         try:
             text = json.loads(line)["text"] if line else ""
             text.encode()  # JSON can spell half of a surrogate pair
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise fault_at(path, number, 'expected a JSON object with a "text".') from error
         yield from text.split("\n")
 

@@ -24,8 +24,12 @@ _FEATURES = (
 )
 _SPELLINGS = {name.lower(): name for name in (*_OWN_TASKS, *_FEATURES)}
 
-# Each split's distinct sentences by their text, and counts of those that were left out.
-Treebank = tuple[dict[str | None, dict[str, Tree]], collections.Counter[str]]
+# The Parallel UD treebanks have the same sentences in the same order, and no training split.
+_PARALLEL_FILE = re.compile(r"_pud-", re.IGNORECASE)
+
+# Each split's distinct sentences by their text, counts of those that were left out, and the group
+# that a sentence shares with its translations.
+Treebank = tuple[dict[str | None, dict[str, Tree]], collections.Counter[str], dict[str, str]]
 
 
 def find_treebank_tasks(path: Path, tasks: Sequence[str] | None) -> list[FoundTask]:
@@ -45,17 +49,20 @@ def find_treebank_tasks(path: Path, tasks: Sequence[str] | None) -> list[FoundTa
 def _read_treebank(files: Sequence[Path]) -> Treebank:
     sentences: dict[str | None, dict[str, Tree]] = collections.defaultdict(dict)
     skipped: collections.Counter[str] = collections.Counter()
-    splits = list(map(_split_of, files))
+    splits, groups = list(map(_split_of, files)), {}
     for file, split in zip(files, splits, strict=True):
         # Beside files that name their splits, one that names none is training data.
         known = sentences[split or ("train" if any(splits) else None)]
-        for tree in read_conllu(file, skipped):
+        is_parallel = _PARALLEL_FILE.search(file.name)
+        for number, tree in enumerate(read_conllu(file, skipped)):
             earlier = known.setdefault(text := tree.written, tree)
+            if is_parallel:
+                groups[text] = str(number)
             if earlier is not tree:
                 skipped["repeated"] += 1
                 if tree.heads and not earlier.heads:
                     known[text] = tree
-    return sentences, skipped
+    return sentences, skipped, groups
 
 
 def _split_of(path: Path) -> str | None:
@@ -65,12 +72,12 @@ def _split_of(path: Path) -> str | None:
 
 
 def _read_task(read: Callable[[], Treebank], name: str, language: str) -> TaskData:
-    sentences, skipped = read()
+    sentences, skipped, groups = read()
     if name not in ("Deprel", TREE_TASK):
         skipped = skipped - collections.Counter(without_one_tree=skipped["without_one_tree"])
 
     def words_of(split: str | None, text: str) -> Iterator[Example]:
-        return _examples(name, text, sentences[split][text])
+        return _examples(name, text, sentences[split][text], groups.get(text, ""))
 
     sizes = {
         split: {text: size for text, tree in known.items() if (size := _size(name, tree))}
@@ -124,9 +131,9 @@ def _size(name: str, tree: Tree) -> int:
     return len(labels) - labels.count("_") - labels.count("")
 
 
-def _examples(name: str, text: str, tree: Tree) -> Iterator[Example]:
+def _examples(name: str, text: str, tree: Tree, group: str) -> Iterator[Example]:
     spans = tree.spans
     for word, label in enumerate(_labels(name, tree)):
         if label not in ("_", ""):
             head = spans[tree.heads[word]] if name == "Deprel" else None
-            yield Example(text, label, spans[word], head)
+            yield Example(text, label, spans[word], head, group)

@@ -48,7 +48,11 @@ def make_folds(
         whole: Examples = data.splits
     elif 0 < len(data.unsplit) < config.cross_validate_below and sum(map(bool, data.parts)) == 1:
         rows = choose(data.unsplit, config.sentences, seed)
-        count = max(min(count_bundles(rows), _MOST_FOLDS), _FEWEST_FOLDS)
+        if (count := min(count_bundles(rows), _MOST_FOLDS)) < _FEWEST_FOLDS:
+            raise JaxprobeError(
+                f"{source.path}: {_FEWEST_FOLDS} folds need {_FEWEST_FOLDS} different sentences or "
+                f"groups, and {source.name} has {count}. Add rows, or use smaller groups."
+            )
         parts = cross_validation_folds(rows, count, seed, objective)
         turns = [parts[turn:] + parts[:turn] for turn in range(count)]
         return [
@@ -74,7 +78,7 @@ def make_folds(
         # A table without a split column leaves the splitting to us.
         if missing and not data.unsplit and not config.resplit:
             raise JaxprobeError(
-                f"{source.path} has no {' or '.join(missing)} split. "
+                f"{source.name} in {source.path} has no {' or '.join(missing)} split. "
                 "To only test on it, add a language that has training rows, and "
                 "--analyses=transfer. To divide up the rows that it has, add --resplit."
             )

@@ -1,5 +1,6 @@
 """The sources of labelled tasks: task files and tables, and treebanks."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from jaxprobe.data.task_files.examples import (
     SENTEVAL_LANGUAGE,
     SPLITS,
     TASK_FILES,
+    UNKNOWN_LANGUAGE,
     FoundTask,
     TaskData,
     task_name,
@@ -26,9 +28,11 @@ from jaxprobe.data.task_files.examples import (
 from jaxprobe.data.task_files.finding import find_tasks
 from jaxprobe.data.treebanks.tasks import TREE_TASK, find_treebank_tasks
 from jaxprobe.errors import JaxprobeError, unknown
+from jaxprobe.system.hashing import digest
 from jaxprobe.system.plugins import Plugins
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.labelled import LabelledTask
+from jaxprobe.tasks.numbering import numbered
 from jaxprobe.tasks.sources.base import (
     Data,
     Description,
@@ -83,39 +87,23 @@ def _load_parts(
 ) -> list[tuple[LabelledTask, dict[str, Any]]]:
     """One task in each of its languages and domains."""
     join_groups([data for _, data in parts])
+    has_training = any(data.splits["train"] for _, data in parts)
+    for _, data in parts:
+        # As in MCL-WiC, whose other languages have published only their validation labels.
+        if has_training and sum(map(bool, data.parts)) == 1 and not config.resplit:
+            data.splits["test"] += data.splits["validation"]
+            data.splits["validation"] = []
     only_test = [bool(data.splits["test"]) and sum(map(bool, data.parts)) == 1 for _, data in parts]
     # Where another language has training rows, test rows stay what they are.
     spares = not all(only_test) and (are_treebanks or not config.resplit)
-    loaded = [
-        _load_task(config, source, data, spares and is_only_test)
-        for (source, data), is_only_test in zip(parts, only_test, strict=True)
-    ]
-    are_split_here = any(
-        data.unsplit or (data.keeps_test and facts["split"] == POOLED)
-        for (_, data), (_, facts) in zip(parts, loaded, strict=True)
-    )
-    if "transfer" in config.analyses and are_split_here and not are_treebanks:
-        _check_groups(config, [task for task, _ in loaded])
+    loaded = []
+    for (source, data), is_only_test in zip(parts, only_test, strict=True):
+        task, facts = _load_task(config, source, data, spares and is_only_test)
+        is_pooled = data.unsplit or (data.keeps_test and facts["split"].startswith(POOLED))
+        if is_pooled and not are_treebanks:
+            task = dataclasses.replace(task, has_given_splits=False)
+        loaded.append((task, facts))
     return loaded
-
-
-def _check_groups(config: Config, tasks: Sequence[LabelledTask]) -> None:
-    """A probe that trained on a row knows its translation's label, whatever the label means."""
-    groups = [set(task.groups) for task in tasks]
-    are_linked = len(set.union(*groups)) < sum(map(len, groups)) and not any(
-        "" in own for own in groups
-    )
-    if len(tasks) > 1 and config.columns.group is None and not are_linked:
-        kind = (
-            "rewordings of rows in another domain"
-            if tasks[0].domain
-            else "translations of each other"
-        )
-        raise JaxprobeError(
-            f"transfer needs to know whether rows of {tasks[0].name} are {kind}, or it could test "
-            "on one and train on the other. If they are, give such rows one value in a column, and "
-            "name it with --set columns.group=HEADING. If none are, use --set columns.group=none."
-        )
 
 
 def _find_in_files(config: Config) -> list[FoundTask]:
@@ -190,6 +178,8 @@ def _counts(task: LabelledTask, data: TaskData) -> dict[str, Any]:
         "repeated": sum(len(part) - len(np.unique(part.rows)) for part in parts),
         "test_sentences_seen": int(task.overlap.sum()),
         "kind": _kind(task),
+        "domain": task.domain,
+        "groups": digest(numbered(task.groups.tolist())),
         "fingerprint": task.fingerprint,
     }
 
@@ -248,7 +238,11 @@ def _doubts(config: Config, tasks: Sequence[LabelledTask], counts: dict[str, Any
     for title, facts in counts.items():
         if facts["split"]:
             doubts.setdefault(f"To make three splits, {facts['split']}", []).append(title)
-    return [f"{doubt}: {listed(titles)}." for doubt, titles in doubts.items() if titles]
+    return [
+        f"{doubt}: {listed([title.replace(f' in {UNKNOWN_LANGUAGE}', '') for title in titles])}."
+        for doubt, titles in doubts.items()
+        if titles
+    ]
 
 
 def _claim(config: Config) -> dict[str, Sequence[str]]:
@@ -265,7 +259,11 @@ def _claim(config: Config) -> dict[str, Sequence[str]]:
 
 def _fingerprints(data: Data) -> list[Fingerprints]:
     sentences = section_fingerprints(data["tasks"])
-    return [Fingerprints("sentences", sentences, "the task data gave other sentences for")]
+    groups = {title: facts["groups"] for title, facts in data["tasks"].items() if "groups" in facts}
+    return [
+        Fingerprints("sentences", sentences, "the task data gave other sentences for"),
+        Fingerprints("groups", groups, "the task data gave other groups for"),
+    ]
 
 
 def _describe(config: Config, data: Data) -> Description:
@@ -273,7 +271,8 @@ def _describe(config: Config, data: Data) -> Description:
     names = {title.split()[0] for title in data["tasks"]}
     kinds = sorted({facts.get("kind") or facts.get("suite", "sentence") for facts in tasks})
     kind = " and ".join(kinds)
-    each = "task, language and domain" if config.columns.domain else "task and language"
+    has_domains = any(facts.get("domain") for facts in tasks)
+    each = "task, language and domain" if has_domains else "task and language"
     score = "R²" if config.objective == "numbers" else "accuracy"
     is_papers = kinds == ["sentence"] and not names.isdisjoint(TASK_FILES)
     method = (

@@ -83,7 +83,10 @@ def complete_splits(data: TaskData, seed: int, objective: str = "classes") -> tu
                 return deal([source], _TWO_WAYS) | {"test": test if train else fresh_test}, how
         if train or data.keeps_test or not is_plain:
             return deal([_apart_from(source, test)], _TWO_WAYS) | {"test": test}, how
-    return deal([data.unsplit, train, validation, test], _THREE_WAYS), POOLED
+    splits = deal([data.unsplit, train, validation, test], _THREE_WAYS)
+    if is_plain and sum(map(len, splits.values())) < sum(map(len, data.parts)):
+        return splits, f"{POOLED}, each once, and without any that had two labels"
+    return splits, POOLED
 
 
 def draw(
