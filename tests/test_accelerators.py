@@ -28,7 +28,10 @@ def matmul_precisions(function, platform, *arguments):
 def loops_of_unknown_length(module):
     """XLA knows a loop's length if its condition only compares a counter with a constant."""
     conditions = re.findall(r"stablehlo\.while.*?cond \{(.*?)\} do \{", module, re.DOTALL)
-    counted = r"\s*(%\S+) = stablehlo.constant .*\n.* = stablehlo.compare +LT, %iterArg\S*, \1,.*\n.*return.*\s*"
+    counted = (
+        r"\s*(%\S+) = stablehlo.constant .*\n"
+        r".* = stablehlo.compare +LT, %iterArg\S*, \1,.*\n.*return.*\s*"
+    )
     return [condition for condition in conditions if not re.fullmatch(counted, condition)]
 
 

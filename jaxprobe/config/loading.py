@@ -84,11 +84,9 @@ def _overridden(
 
 
 def from_command_line(key: str, text: str, model: type[Config] = Config) -> Any:
-    """A flag's text as a config value. Lists are split at commas; `validate` reads numbers."""
+    """A flag's text as a config value. Lists are split at commas; `validate` does the rest."""
     annotations = _keys(model)
-    if key not in annotations:
-        raise unknown("config key", key, annotations)
-    if not _is_tuple(annotations[key]):
+    if key not in annotations or not _is_tuple(annotations[key]):
         return text
     if text.startswith("[") and text.endswith("]"):
         return [item.strip(" '\"") for item in text[1:-1].split(",") if item.strip()]

@@ -31,15 +31,16 @@ _LIBRARIES = (
 def check_same_setup(folder: RunFolder, experiments: Sequence[Experiment]) -> None:
     """Refuses settings or inputs that differ from those behind the folder's rows."""
     setups = _setups_with_rows(folder)
+    # Designs share tables, so one that is superseded closes the whole folder.
+    if corrected := [own.data[SUPERSEDED] for own in setups.values() if SUPERSEDED in own.data]:
+        raise JaxprobeError(
+            f"{folder.path} was made by an earlier jaxprobe, and {corrected[0]} have since "
+            "been corrected. It still opens, but new rows would not be comparable with its "
+            "own. Nothing was changed. Use another --out: cached vectors are reused."
+        )
     for experiment in experiments:
         config = experiment.config
         if setup := setups.get(config.design):
-            if corrected := setup.data.get(SUPERSEDED):
-                raise JaxprobeError(
-                    f"{folder.path} was made by an earlier jaxprobe, and {corrected} have since "
-                    "been corrected. It still opens, but new rows would not be comparable with its "
-                    "own. Nothing was changed. Use another --out: cached vectors are reused."
-                )
             owners = [
                 own for name, own in _analyses_with_rows(folder).items() if name in config.analyses
             ]

@@ -1,7 +1,6 @@
 """Finding a run's trained probes again by their key in the results."""
 
 import contextlib
-import dataclasses
 import functools
 import io
 import json
@@ -10,13 +9,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxprobe.analyses.base import Trial
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes import applying
 from jaxprobe.probes.checkpoints import Checkpoints
-from jaxprobe.probes.erasing import ErasedVectors, Eraser
+from jaxprobe.probes.erasing import ErasedVectors
 from jaxprobe.results.folder import PROBES_FOLDER, RunFolder, TableFormat
 from jaxprobe.results.predictions import check_key_columns
 from jaxprobe.results.tables import PROBE_COLUMNS
@@ -28,25 +26,6 @@ _INDEX = TableFormat(
     [*PROBE_COLUMNS, "probe", "classes", "network"],
     len(PROBE_COLUMNS),
 )
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class ErasingProbe(applying.Probe):
-    """A probe of `leace` or `erase`. It takes the encoder's own vectors, and erases them first.
-
-    Attributes:
-        eraser: A function from (..., width) vectors to the same vectors without the concept.
-    """
-
-    eraser: Eraser
-
-    def predict(self, vectors: ArrayLike) -> np.ndarray:
-        return super().predict(self.eraser(vectors))
-
-    @property
-    def directions(self) -> np.ndarray:
-        erased = super().directions
-        return (erased - erased @ self.eraser.back @ self.eraser.into.T).astype(np.float32)
 
 
 def list_probes(folder: RunFolder, trials: Iterable[Trial[Any]]) -> None:
@@ -65,7 +44,7 @@ def list_probes(folder: RunFolder, trials: Iterable[Trial[Any]]) -> None:
 def _store_eraser(folder: RunFolder, vectors: ErasedVectors) -> str:
     name = f"erasers/{vectors.fingerprint(np.arange(0))}.npz"
     with atomic_write(folder.path / PROBES_FOLDER / name, durable=False) as file:
-        np.savez(file, allow_pickle=False, **vectors.eraser().as_arrays())
+        np.savez(file, allow_pickle=False, **vectors.as_arrays())
     return name
 
 
@@ -95,7 +74,7 @@ def load_probe(folder: RunFolder, wanted: Mapping[str, object]) -> applying.Prob
                 return probe
             with contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile):
                 stored = np.load(io.BytesIO((folder.path / PROBES_FOLDER / eraser).read_bytes()))
-                return ErasingProbe(**vars(probe), eraser=Eraser.from_arrays(stored))
+                return applying.with_erasers(probe, stored)
     raise JaxprobeError(
         f"{folder.path} has no probe that matches {wanted}. Only probe, scalar_mix, questions, "
         "leace and erase keep probes, and with groups held out `probe` keeps none for ridge. If it "
