@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from jaxprobe.analyses.base import Analysis
-from jaxprobe.analyses.causal import intervene, preference
+from jaxprobe.analyses.causal import intervene, language_neurons, lens, preference, sparse
 from jaxprobe.analyses.general import (
     compare,
     leace,
@@ -45,6 +45,9 @@ ANALYSES: dict[str, Analysis] = {
     "transfer": transfer.ANALYSIS,
     "retrieval": retrieval.ANALYSIS,
     "similarity": similarity.ANALYSIS,
+    "sparse": sparse.ANALYSIS,
+    "language_neurons": language_neurons.ANALYSIS,
+    "lens": lens.ANALYSIS,
 }
 
 
