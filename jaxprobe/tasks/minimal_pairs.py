@@ -152,7 +152,7 @@ def _tasks(name: str, by_language: dict[str, list[Pair]], config: Config) -> lis
         fields = vars(make_task(source, folds, "classes")) | {"suite": SUITE}
         tasks.append(PairTask(**fields, pairs=by_language[language]))
     if "transfer" in config.analyses and any(data.unsplit for data in parts.values()):
-        labelled._check_groups(config, tasks)
+        labelled.check_groups(config, tasks)
     return tasks
 
 

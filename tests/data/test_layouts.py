@@ -17,6 +17,7 @@ from jaxprobe import JaxprobeError
 from jaxprobe.data.io import hub
 from jaxprobe.data.task_files.examples import Example
 from jaxprobe.data.task_files.finding import find_tasks
+from jaxprobe.data.treebanks.tasks import find_treebank_tasks
 from tests.data.test_task_files import labelled, read_only, write
 
 TEXTS = ["Answer:\n", "Answer:", " Answer:", "Answer: ", 'a, "b"\r\nc\u2028d', "007", "null"]
@@ -125,6 +126,7 @@ def test_numbers_and_dates_keep_their_values(tmp_path, cells, delimiter, expecte
         (["1.250", "3,5", "2.5"], "thousands or decimals"),
         (["01/02/2020", "03/04/2020"], "day or its month first"),
         (["1.2.3"], "not a number"),
+        (["2020-07-02", "44014"], "'44014' among dates"),
     ],
 )
 def test_numbers_and_dates_with_two_readings_are_refused(tmp_path, cells, message):
@@ -274,6 +276,16 @@ def test_parquet_from_the_hub_gives_its_classes_names(tmp_path):
     assert [row.label for row in read_only(tmp_path, {}).unsplit] == ["PER", "O"]
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.jsonl", "t.json", "t.txt", "t.conllu"])
+def test_a_file_of_three_gigabytes_is_refused_by_its_size(tmp_path, name):
+    row = {"t.jsonl": '{"text": "a"}\n', "t.json": '[{"text": "a"},', "t.txt": "a O\nb O\n\n"}
+    with (path := tmp_path / name).open("w") as file:
+        file.write(row.get(name, "text\tlabel\n") * 50_000)
+        file.truncate(3 * 10**9)  # which takes no disk
+    with pytest.raises(JaxprobeError, match="past the limit of 2,000,000,000 bytes"):
+        (find_treebank_tasks(path, None) if name == "t.conllu" else find_tasks(path))[0].read()
+
+
 def test_pairs_of_sentences_in_several_languages(tmp_path):
     names = [f"sts-{code}-{split}.csv" for code in ("en", "it") for split in ("train", "test")]
     columns = {"text": "1", "text2": "2", "label": "3"}
@@ -346,16 +358,16 @@ def test_splits_as_publishers_mark_them(heading, marks):
 
 
 def test_several_labels_and_domains_are_tasks_of_their_own():
-    frame = pd.DataFrame({"text": [*"abc"], "height": [1.5, None, 3], "from": [*"xxy"]})
+    frame = pd.DataFrame({"text": [*"abc"], "height": [1.5, None, 3], "from": [*"xXy"]})
     frame["day"] = datetime.date(2020, 7, 2)
     tasks = find_tasks(frame, {"label": ["height", "day"], "domain": "from"}, "numbers")
     labels = {
         (task.name, task.domain): [row.label for row in task.read().unsplit] for task in tasks
     }
     assert labels == {
-        ("day", "x"): ["2020.5", "2020.5"],
+        ("day", "X"): ["2020.5", "2020.5"],
         ("day", "y"): ["2020.5"],
-        ("height", "x"): ["1.5"],
+        ("height", "X"): ["1.5"],
         ("height", "y"): ["3.0"],
     }
 

@@ -49,7 +49,9 @@ def test_each_task_labels_words_of_the_written_sentence(folder, task, expected):
 def test_a_file_is_parsed_once_and_only_for_its_language(folder, monkeypatch):
     parsed, read = [], treebank_tasks.read_conllu
     monkeypatch.setattr(
-        treebank_tasks, "read_conllu", lambda *given: parsed.append(given[0].name) or read(*given)
+        treebank_tasks,
+        "read_conllu",
+        lambda *given, **_: parsed.append(given[0].name) or read(*given),
     )
     sources = [source for source in find_treebank_tasks(folder, None) if source.language == "tr"]
     assert [source.name for source in sources if source.read()] == ["UPOS", "Deprel"]

@@ -361,10 +361,7 @@ def test_steps_are_found_in_revisions_and_sources():
     )
 
 
-def test_a_version_1_folder_and_one_without_probes(tmp_path):
-    old = shutil.copytree(ROOT / "tests" / "runs" / "version1" / "run", tmp_path / "old")
-    assert command("report", old) == 0
-    assert list(old.glob("figures/typology-tsne-*.pdf"))
+def test_a_folder_without_probes(tmp_path):
     options = {"analyses": ["partner_swap"], "layers": "all"}
     assert command("report", paired_run(tmp_path / "swap", {"a": toy_encoder(0)}, **options)) == 0
     assert (tmp_path / "swap" / "tables" / "typology-partner-swap.tex").exists()

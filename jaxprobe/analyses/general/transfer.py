@@ -32,6 +32,7 @@ from jaxprobe.results.views import DIVERGING, Figure, Heatmaps, Scale, Table, Vi
 from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.sources.base import Experiment, listed
+from jaxprobe.tasks.sources.labelled import check_groups
 from jaxprobe.tasks.task import Fold, Split
 from jaxprobe.vectors.matrices import CentredVectors
 
@@ -77,8 +78,8 @@ def plan(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
         if len(tasks) < 2:
             study.note(f"transfer skips {name}: it has one language, and no columns.domain.")
             continue
-        if study.config.columns.group is None:
-            _require_groups(tasks)
+        if not all(task.has_given_splits for task in tasks):
+            check_groups(study.config, tasks)
         joined = _joined(tasks)
         starts = np.cumsum([0, *(len(task.items) for task in tasks)])
         own_study = study
@@ -109,21 +110,6 @@ def _with_domains(config: Config, _: object) -> Config:
         return config
     columns = config.columns.model_copy(update={"domain": ANY_DOMAIN})
     return config.model_copy(update={"columns": columns})
-
-
-def _require_groups(tasks: Sequence[LabelledTask]) -> None:
-    """A probe that trained on a row knows its translation's label, whatever the label means."""
-    groups = [set(task.groups) for task in tasks]
-    together = set.union(*groups)
-    are_linked = "" not in together and len(together) < sum(map(len, groups))
-    if not are_linked and not all(task.has_given_splits for task in tasks):
-        kind = "rewordings" if tasks[0].domain else "translations"
-        raise JaxprobeError(
-            f"transfer needs to know whether rows of {tasks[0].name} are {kind} of each other, or "
-            "it could test on one and train on the other. If they are, give such rows one value in "
-            "a column, and name it with --set columns.group=HEADING. If none are, use "
-            "--set columns.group=none."
-        )
 
 
 def _training_languages(experiment: Experiment) -> list[str]:

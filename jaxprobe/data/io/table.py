@@ -131,6 +131,8 @@ def read_numbered_table(path: Path) -> Table:
         sample, delimiter = (text := Delimited(path)).sample()
         width = len(sample[0]) if sample else 0
         rows = text.rows(0, delimiter, width)
+        if rows and rows[0][1][:1] and rows[0][1][0].startswith("sep="):  # Excel's hint
+            del rows[0]
     header = [str(place + 1) for place in range(width)]
     return _table(path, (0, header), rows, delimiter, has_header=False)
 

@@ -181,6 +181,13 @@ def _numbers(labels: Collection[str], where: str, may_have_commas: bool) -> dict
     """A label with two readings takes the one that the other labels show."""
     readings = {label: _readings(label) for label in labels}
     shown = {way for found in readings.values() if len(found) == 1 for way in found}
+    if not shown.isdisjoint(_DATES.values()):
+        # Among dates a number is a year. A spreadsheet's count of days has five digits.
+        for label, found in readings.items():
+            if abs(min(found.values(), default=0)) > datetime.MAXYEAR:
+                raise JaxprobeError(
+                    f"{where} has the label {label!r} among dates. Write it as 2020-12-31."
+                )
     is_plain = not may_have_commas and not any("," in label for label in labels)
     numbers = {}
     for label, found in readings.items():

@@ -17,7 +17,7 @@ from jaxprobe.data.languages import distinct_codes, variety_code
 from jaxprobe.data.task_files import names
 from jaxprobe.data.task_files.columns import Named, names_of, open_table
 from jaxprobe.data.task_files.examples import UNKNOWN_LANGUAGE, Span
-from jaxprobe.data.task_files.tables import Key, _language, _span, _split
+from jaxprobe.data.task_files.tables import Key, parse_language, parse_span, parse_split
 from jaxprobe.errors import JaxprobeError
 
 _CLAMS_LINE = re.compile(r'\s*"?(true|false)"? *[\t;,]', re.IGNORECASE)
@@ -165,10 +165,12 @@ def _table(
                 isinstance(row[places[r]], Nested) for r in ("good", "bad")
             ):
                 raise ValueError("a pair needs both its sentences, each as plain text.")
-            span = _span(written, {r: cells[r] for r in ("word", "start", "end") if r in cells})
+            span = parse_span(
+                written, {r: cells[r] for r in ("word", "start", "end") if r in cells}
+            )
             if "split" in cells:
-                split = _split(table.header[places["split"]], cells["split"])
-            code = _language(cells["language"]) if "language" in cells else language
+                split = parse_split(table.header[places["split"]], cells["split"])
+            code = parse_language(cells["language"]) if "language" in cells else language
         except ValueError as error:
             raise table.fault(number, str(error)) from None
         lost = written.index(good)

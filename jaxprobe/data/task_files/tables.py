@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from jaxprobe.data.io.records import Nested
 from jaxprobe.data.io.table import NoHeader, Table, heading
-from jaxprobe.data.io.values import whole_number
+from jaxprobe.data.io.values import respellings, whole_number
 from jaxprobe.data.languages import distinct_codes, in_script, is_glottocode, variety_code
 from jaxprobe.data.task_files import labels
 from jaxprobe.data.task_files.columns import Named, names_of, open_table
@@ -128,10 +128,11 @@ def _add_rows(
         return list(map(parsed.__getitem__, cells))
 
     marked = table.header[places["split"]] if "split" in places else ""
-    splits = column("split", functools.partial(_split, marked), own_split)
-    codes = column("language", _language, own.language)
+    splits = column("split", functools.partial(parse_split, marked), own_split)
+    codes = column("language", parse_language, own.language)
     codes = list(map(functools.cache(in_script), codes, column("script", str, "")))
     domains = column("domain", functools.partial(_filled, "domain"), "")
+    domains = list(map(respellings(domains).get, domains, domains))
     groups = column("group", whole_number, "")
     named_tasks = column("task", functools.partial(_filled, "task"), "")
     label_roles = [f"label {name}" for name in names_of(columns, "label")] or ["label"]
@@ -175,8 +176,8 @@ def _example_maker(
         elif isinstance(label, Nested) or isinstance(text2, Nested):
             raise ValueError("a list or an object stands where one label or text should.")
         elif (first or second) and text.strip() and label.strip() and text2 != "":
-            span = _span(text, {role: cells[at] for role, at in first.items()})
-            head = _span(text2 or text, {role: cells[at] for role, at in second.items()})
+            span = parse_span(text, {role: cells[at] for role, at in first.items()})
+            head = parse_span(text2 or text, {role: cells[at] for role, at in second.items()})
             if head and not span:
                 raise ValueError("the second word has a place, and the first has none.")
             yield Example(text, label.strip(), span, head, group, text2)
@@ -223,7 +224,7 @@ def _filled(role: str, cell: str) -> str:
     return cell
 
 
-def _split(header: str, cell: str) -> str | None:
+def parse_split(header: str, cell: str) -> str | None:
     """Under a heading such as `is_test`, a cell is true or false."""
     if (is_so := _TRUTHS.get(whole_number(cell).lower())) is not None and (
         asked := split_marked(header)
@@ -237,7 +238,7 @@ def _split(header: str, cell: str) -> str | None:
     return split
 
 
-def _language(spelling: str) -> str:
+def parse_language(spelling: str) -> str:
     if spelling == "und":
         return spelling
     if (code := variety_code(spelling)) is None or is_glottocode(code):
@@ -245,7 +246,7 @@ def _language(spelling: str) -> str:
     return code
 
 
-def _span(text: str, cells: Mapping[str, str]) -> Span | None:
+def parse_span(text: str, cells: Mapping[str, str]) -> Span | None:
     """From a word's number, or its start and its end. Spaces at its edges are no part of it."""
     positions = []
     for role, cell in cells.items():

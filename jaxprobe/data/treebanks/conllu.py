@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxprobe.data.io.text import fault_at, read_lines
+from jaxprobe.data.io.text import fault_at, read_blocks, read_lines
 from jaxprobe.errors import JaxprobeError
 
 ROOT = -1
@@ -137,11 +137,16 @@ def is_word_line(line: str) -> bool:
     return bool(re.match(r"[0-9]+([-.][0-9]+)?\t([^\t]*\t){4}", line))
 
 
-def read_conllu(path: Path, skipped: Counter[str]) -> Iterator[Tree]:
+def read_conllu(path: Path, skipped: Counter[str], *, to_hold: bool = False) -> Iterator[Tree]:
+    """With `to_hold`, the file has the limits of one that is held in memory."""
+
     def fault(number: int, cause: str) -> JaxprobeError:
         return fault_at(path, number, cause)
 
-    return trees_of(path, read_lines(path), fault, skipped)
+    if not to_hold:
+        return trees_of(path, read_lines(path), fault, skipped)
+    blocks = (enumerate(lines, first) for first, lines in read_blocks(path))
+    return trees_of(path, itertools.chain.from_iterable(blocks), fault, skipped)
 
 
 def trees_of(

@@ -54,7 +54,7 @@ def _read_treebank(files: Sequence[Path]) -> Treebank:
         # Beside files that name their splits, one that names none is training data.
         known = sentences[split or ("train" if any(splits) else None)]
         is_parallel = _PARALLEL_FILE.search(file.name)
-        for number, tree in enumerate(read_conllu(file, skipped)):
+        for number, tree in enumerate(read_conllu(file, skipped, to_hold=True)):
             earlier = known.setdefault(text := tree.written, tree)
             if is_parallel:
                 groups[text] = str(number)

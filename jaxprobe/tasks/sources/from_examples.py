@@ -51,7 +51,8 @@ def make_folds(
         if (count := min(count_bundles(rows), _MOST_FOLDS)) < _FEWEST_FOLDS:
             raise JaxprobeError(
                 f"{source.path}: {_FEWEST_FOLDS} folds need {_FEWEST_FOLDS} different sentences or "
-                f"groups, and {source.name} has {count}. Add rows, or use smaller groups."
+                f"groups, and {source.domain or source.name} has {count}. Add rows, or use "
+                "smaller groups."
             )
         parts = cross_validation_folds(rows, count, seed, objective)
         turns = [parts[turn:] + parts[:turn] for turn in range(count)]

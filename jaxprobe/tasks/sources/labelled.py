@@ -106,6 +106,21 @@ def _load_parts(
     return loaded
 
 
+def check_groups(config: Config, tasks: Sequence[LabelledTask]) -> None:
+    """A probe that trained on a row knows its translation's label, whatever the label means."""
+    groups = [set(task.groups) for task in tasks]
+    together = set().union(*groups)
+    are_linked = "" not in together and len(together) < sum(map(len, groups))
+    if len(tasks) > 1 and config.columns.group is None and not are_linked:
+        kind = "rewordings" if tasks[0].domain else "translations"
+        raise JaxprobeError(
+            f"transfer needs to know whether rows of {tasks[0].name} are {kind} of each other, or "
+            "it could test on one and train on the other. If they are, give such rows one value in "
+            "a column, and name it with --set columns.group=HEADING. If none are, use "
+            "--set columns.group=none."
+        )
+
+
 def _find_in_files(config: Config) -> list[FoundTask]:
     sources = _all_in_files(config)
     known = dict.fromkeys(source.name for source in sources)
@@ -237,7 +252,7 @@ def _doubts(config: Config, tasks: Sequence[LabelledTask], counts: dict[str, Any
     }
     for title, facts in counts.items():
         if facts["split"]:
-            doubts.setdefault(f"To make three splits, {facts['split']}", []).append(title)
+            doubts.setdefault(facts["split"].capitalize(), []).append(title)
     return [
         f"{doubt}: {listed([title.replace(f' in {UNKNOWN_LANGUAGE}', '') for title in titles])}."
         for doubt, titles in doubts.items()
@@ -288,7 +303,7 @@ def _describe(config: Config, data: Data) -> Description:
             "& Manning 2019), and scored by UUAS without punctuation."
         )
     for how in dict.fromkeys(filter(None, (facts["split"] for facts in tasks))):
-        method.append(f"In making the splits, {how}.")
+        method.append(f"{how.capitalize()}.")
     # Only folders that record `kind` have scores without the overlap.
     if any("kind" in facts and facts["test_sentences_seen"] for facts in tasks):
         method.append("Test items that training also had were left out of the scores.")
