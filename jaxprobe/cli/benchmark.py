@@ -29,7 +29,7 @@ _WORK = {
     **dict.fromkeys(_COMMANDS, ()),
     **dict.fromkeys(["encoding", "long_encoding", "bfloat16"], _ENCODING_PEERS),
     "probes": _TRAINING_PEERS,
-    **dict.fromkeys(["scaling", "host", "devices", "accelerator"], ()),
+    **dict.fromkeys(["scoring", "edits", "scaling", "host", "devices", "accelerator"], ()),
 }
 _IN_NEW_PROCESSES = (*_COMMANDS, "scaling", "host", "devices")
 # This many for each of --sentences come to about as many tokens as the 14 languages give.
@@ -46,6 +46,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "corpus": "As in run. By default, the model-written sample.",
         "table": "For table: a .csv or .tsv file with text and label columns.",
         "treebanks": "For long_encoding and words: a CoNLL-U file, or a folder of them.",
+        "pairs": "For scoring and edits: minimal pairs, of which --sweep_sentences are taken.",
         "model_shape": "For accelerator: its random model's depth and width.",
         "out": "A JSON file for every measurement.",
     }
@@ -94,7 +95,7 @@ def _check_flags(values: flags.FlagValues) -> None:
         for name in work:
             if peers and _WORK[name] and not set(peers).intersection(_WORK[name]):
                 raise JaxprobeError(f"For {name}, --peers needs one of {', '.join(_WORK[name])}.")
-    for name in ("table", "treebanks"):
+    for name in ("table", "treebanks", "pairs"):
         if (path := values[name].value) and not Path(path).expanduser().exists():
             raise JaxprobeError(f"--{name}: there is no {path}.")
     if not re.fullmatch(r"[1-9]\d*x[1-9]\d*", values.model_shape):
@@ -132,6 +133,7 @@ def _chosen_work(values: flags.FlagValues, platform: str, peers: Collection[str]
 
 def _works(values: flags.FlagValues, bench: "Bench") -> dict[str, Callable[[], Iterable["Result"]]]:
     from jaxprobe.benchmark.accelerator import measure_accelerator
+    from jaxprobe.benchmark.causal import compare_pairs
     from jaxprobe.benchmark.encoding import compare_encoding, treebank_sentences
     from jaxprobe.benchmark.narrow import measure_devices, measure_host
     from jaxprobe.benchmark.training import compare_training
@@ -144,6 +146,7 @@ def _works(values: flags.FlagValues, bench: "Bench") -> dict[str, Callable[[], I
 
     dtype, treebanks = bench.config.dtype, Path(values.treebanks or "").expanduser()
     table = Path(values.table).expanduser() if values.table else None
+    pairs = Path(values.pairs).expanduser() if values.pairs else None
     long_count = _LONG_SENTENCES_PER_SENTENCE * values.sentences
     depth, width = map(int, values.model_shape.split("x"))
     return {
@@ -158,6 +161,8 @@ def _works(values: flags.FlagValues, bench: "Bench") -> dict[str, Callable[[], I
         "words": lambda: [
             compare_words(bench, treebanks if values.treebanks else None, values.whole_run_repeats)
         ],
+        "scoring": lambda: [compare_pairs(bench, pairs, values.sweep_sentences, sweeps=False)],
+        "edits": lambda: [compare_pairs(bench, pairs, values.sweep_sentences, sweeps=True)],
         "scaling": lambda: measure_growth(bench),
         "host": lambda: measure_host(bench, values.paper_sentences),
         "devices": lambda: measure_devices(bench, values.paper_sentences),

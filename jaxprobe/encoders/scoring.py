@@ -21,7 +21,7 @@ from jaxprobe.system.hashing import digest
 
 Scoring = Literal["sentence", "pll_word_l2r", "pll", "masked_word"]
 # Pseudo-log-likelihood copies a sentence for each token, so sentences are taken in lots.
-_TOKENS_PER_LOT = 2**22
+_TOKENS_PER_LOT = 2**20
 # States wait for the head until they take this much, so that its batches are full.
 _WAITING_BYTES = 2**25
 
@@ -264,25 +264,43 @@ class Scorer:
         lag = int(self._encoder.causal)
         while True:
             texts: dict[_Text, int] = {}
-            half_full: dict[tuple[int, int], int] = {}
+            contexts: dict[object, int] = {}
+            half_full: dict[int, int] = {}
+            places: dict[tuple[int, int], int] = {}
             items, targets, scored, size = [], [], [], 0
             for reading in readings:
-                for text, predicted in self._copies(reading, where):
-                    number = texts.setdefault(text._replace(twin=twins[reading.number]), len(texts))
+                for copy, predicted in self._copies(reading, where):
+                    text = copy._replace(twin=twins[reading.number])
                     size += len(text.ids)
-                    for place in predicted:
-                        if (target := half_full.pop((number, place), None)) is None:
-                            target, half_full[number, place] = len(targets), len(targets) + 1
-                            items.append((number, place - lag, place - lag + 1))
-                            targets += [0, 0]
-                        targets[target] = reading.ids[place]
-                        scored.append((reading.number, target))
+                    seen = self._contexts(text, predicted, where, contexts)
+                    for place, context in zip(predicted, seen, strict=True):
+                        if (key := (context, reading.ids[place])) not in places:
+                            if (target := half_full.pop(context, None)) is None:
+                                target, half_full[context] = len(targets), len(targets) + 1
+                                number = texts.setdefault(text, len(texts))
+                                items.append((number, place - lag, place - lag + 1))
+                                targets += [0, 0]
+                            places[key], targets[target] = target, reading.ids[place]
+                        scored.append((reading.number, places[key]))
                 if size >= _TOKENS_PER_LOT:
                     break
             if not texts:
                 return
             pairs = np.array(targets, np.int32).reshape(-1, 2)
             yield _Lot(list(texts), self._tokenised(list(texts), items), pairs, *np.array(scored).T)
+
+    def _contexts(
+        self, text: _Text, predicted: range, where: Where, known: dict[object, int]
+    ) -> list[int]:
+        """A number for all that each prediction sees, so that the head runs once for equal ones."""
+        if not self._encoder.causal:
+            return [known.setdefault((text, predicted), len(known))]
+        edited = text.edited if where.kind in ("word", "prediction") else range(0)
+        start = text._replace(ids=text.ids[: edited.stop], edited=edited)
+        numbers = [known.setdefault(start, len(known))]
+        for piece in text.ids:
+            numbers.append(known.setdefault((numbers[-1], piece), len(known)))
+        return numbers[predicted.start : predicted.stop]
 
     def _tokenised(self, texts: list[_Text], items: list[tuple[int, int, int]]) -> Tokenised:
         ids = np.fromiter(itertools.chain.from_iterable(text.ids for text in texts), np.int32)

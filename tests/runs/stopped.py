@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from jaxprobe.cli.main import main
+from jaxprobe.probes.calculation import Calculation
 from jaxprobe.probes.training.scheduler import Slots
 from jaxprobe.vectors.shards import ShardFolder
 
@@ -14,6 +15,7 @@ from jaxprobe.vectors.shards import ShardFolder
 STAGES = {
     "encoding": (ShardFolder, "add", lambda count, *_: count == 3),
     "training": (Slots, "advance", lambda count, *_: count == 3),
+    "calculating": (Calculation, "run", lambda count, *_: count == 5),
     "writing": (Path, "replace", lambda _, __, target: target.name == "results.csv"),
 }
 

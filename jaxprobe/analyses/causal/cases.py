@@ -53,8 +53,9 @@ def cases_of(study: Study[Any], scorer: Scorer, tasks: Sequence[LabelledTask]) -
     assert study.model
     first, is_causal = tasks[0], study.model.causal
     if isinstance(first, PairTask):
-        kind = "word" if first.pairs[0].span else "prediction"
-        parts = [_pair_rows(task, is_causal, kind) for task in tasks if isinstance(task, PairTask)]
+        paired = [task for task in tasks if isinstance(task, PairTask)]
+        kind = "word" if any(task.pairs[0].span for task in paired) else "prediction"
+        parts = [_pair_rows(task, is_causal, kind) for task in paired]
     else:
         if scorer.scoring == "masked_word":
             raise JaxprobeError("The scoring masked_word is for pairs. Choose pll or pll_word_l2r.")
