@@ -7,6 +7,9 @@ keys are of content, and what a correction has changed has a new key.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import pandas as pd
+
+from jaxprobe.data.sentence import Sentence
 from jaxprobe.tasks.typology import paper_features, select_features, select_pairs
 
 Json = dict[str, Any]
@@ -41,17 +44,20 @@ def upgrade_record(record: Json) -> None:
         own = [config for config in configs if config.get("design", "paired") == design]
         if corrected := _CORRECTED_DESIGNS.get(design) or _corrected_parts(own):
             setup["data"][SUPERSEDED] = corrected
+            record["notices"].append(
+                f"These results are from jaxprobe 0.1, and {corrected} have since been corrected. "
+                "Before you quote them, run the command again into a new folder."
+            )
         _name_labels(setup["config"], setup["data"])
         if design == "held_out":
             test = setup["config"].get("held_out", {}).get("test", "controls")
             setup["data"]["test"] = _HELD_OUT_TESTS[test]
     for config in configs:
         config.setdefault("probe", {}).setdefault("standardise", False)
-        config["probe"].setdefault("solve", False)
+        if _has_penalised_linear_probes(config):
+            config["probe"]["solve"] = False
         config.setdefault("matmul_precision", "highest")
         config.get("held_out", {}).pop("test", None)
-        # An empty heading turned a column's role off.
-        config["columns"] = {role: name or None for role, name in config.get("columns", {}).items()}
     for facts in record.get("encoders", {}).values():
         facts.setdefault("prompt", "")
         facts.setdefault("chat", False)
@@ -69,15 +75,28 @@ def line_upgrade(header: Sequence[str], columns: Sequence[str]) -> Callable[[Cel
     return upgrade
 
 
+def with_own_apostrophes(sentences: pd.DataFrame) -> pd.DataFrame:
+    """The earliest files guard no formulas, so reading takes a text's own `'` off. Its id tells."""
+    texts = sentences.text.copy()
+    for row, line in sentences[texts.str.match(r"'*\s*[=+\-@]").astype(bool)].iterrows():
+        if Sentence(f"'{line.text}", line.language).id == int(line.id):
+            texts[row] = f"'{line.text}"
+    return sentences.assign(text=texts)
+
+
 def _corrected_parts(configs: Sequence[Json]) -> str:
     """In a design that is otherwise as it was."""
     for config in configs:
-        is_penalised = config.get("penalties") or config.get("probe", {}).get("l2")
-        if "linear" in config.get("heads", ()) and is_penalised:
+        if _has_penalised_linear_probes(config):
             return "its linear probes"
         if "compare" in config["analyses"]:
             return "its comparisons"
     return ""
+
+
+def _has_penalised_linear_probes(config: Json) -> bool:
+    is_penalised = config.get("penalties") or config.get("probe", {}).get("l2")
+    return "linear" in config.get("heads", ()) and bool(is_penalised)
 
 
 def _name_labels(config: Json, data: Json) -> None:
