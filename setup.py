@@ -11,7 +11,7 @@ UDPIPE = ["sacremoses>=0.1.1", "ufal.udpipe"]
 
 setup(
     name="jaxprobe",
-    version="0.1.0",
+    version="0.2.0",
     description="Layer-by-layer probing of multilingual sentence encoders, in JAX",
     long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

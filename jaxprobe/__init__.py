@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jaxprobe.api.running import load_probe, read_predictions, read_results, run
     from jaxprobe.api.scoring import score
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "JaxprobeError",
     "add_analysis",
