@@ -24,7 +24,8 @@ def test_effects_families_and_the_map_show_the_stored_numbers(tmp_path, monkeypa
     assert ranked.rows == ["order", "inherited"]
     assert ranked.series["knows"].marked.to_dict() == {"order": True, "inherited": False}
     assert abs(ranked.series["knows"].low - effects.low).max() < 1e-9
-    assert list(found["pretraining"].lines) == ["knows, seen", "knows, unseen"]
+    curves = found["pretraining"].panels["order"]
+    assert list(curves.lines) == ["knows, seen", "knows, unseen"]
 
     places = found["order map knows"].places.set_index("language")
     assert places.label.eq("VO").to_dict() == dict(list(toy_world.ORDER.items())[:27])

@@ -62,7 +62,7 @@ def by_script(task: HeldOutTask, layers: Sequence[Answers]) -> Iterator[Row]:
     firsts, seconds = np.array(pairs).T
     strangers = (scripts[seconds, None] == scripts) & (units[seconds, None] != units)
     has_strangers, count = strangers.any(1), len(set(units[firsts]))
-    for key, _, votes in layers:
+    for key, _, votes, _ in layers:
         share = float(np.mean(votes[firsts] == votes[seconds]))
         yield key.scored(_AGREEMENT, share, count).within(share_interval(share, count))
         if has_strangers.any():
@@ -94,8 +94,10 @@ def show(runs: Collection) -> Iterator[View]:
             scores = scores.assign(series=scores.series + scores.metric.map(endings))
             yield from arrange.layer_curves(runs, f"{level} held out {name}", subject, scores, up)
             if len(shared := arrange.shared_cells(scores)):
+                means = arrange.means(shared, "layer", "series").reset_index()
+                cells = arrange.in_layer_order(arrange.pivot(means, "layer"))
                 yield Table(
                     f"{level} held out {name}",
                     f"{subject} by layer: mean over {arrange.cell_count(shared)} tasks",
-                    arrange.means_by_layer(shared),
+                    arrange.with_index(cells, "Layer"),
                 )

@@ -118,7 +118,9 @@ def measure(
         _measure(map_, labellings, task.classes, Contrasts(units, covariance[among]), signs)
         for covariance in (confounds.recorded, confounds.with_areas)
     )
-    statistic = np.minimum(recorded.statistic, drawn.statistic)
+    # Of labels that follow those areas only traces are left, whose draws vary far too little.
+    widening = np.maximum(recorded.spread / drawn.spread, 1)
+    statistic = np.minimum(recorded.statistic, drawn.statistic / widening)
     return recorded._replace(statistic=statistic, retained=drawn.retained)
 
 

@@ -17,7 +17,7 @@ Square = Float[np.ndarray, "language language"]
 
 
 # Each confound's variance, where a language's own is 1. The larger, the more fully it is removed.
-# The error rates in docs/experiments.md are those of these constants.
+# The error rates in docs/results.md are those of these constants.
 _FAMILY, _BRANCH, _LINEAGE, _NEARNESS, _CONTACT, _AREA = 1, 0.5, 10, 30, 100, 1000
 _SCRIPT = _MEAN = 10_000
 _NEARNESS_KILOMETRES = (1000, 3000)

@@ -109,7 +109,7 @@ class Judge:
 
     @functools.cached_property
     def _tested(self) -> list[int]:
-        level, named = self.cohort.level, self.study.experiment.data["named_features"]
+        level, named = self.cohort.level, self.cohort.level.named
         tasks = level.tasks if level.has_verdicts else []
         return [index for index, task in enumerate(tasks) if not named or task.feature in named]
 

@@ -1,11 +1,12 @@
 """Measures the verdicts' error rates, on an encoder's real vectors of the languages that it saw.
 
-python -m tests.analyses.held_out.calibration [--labels=grambank] [--encoder=mbert] [--runs=200]
+python -m tests.analyses.held_out.calibration [--labels=grambank] [--encoder=mbert] [--runs=100]
 
 Ridge depends on the vectors only through each fold's kernels, so the worlds are added to those.
 """
 
 import argparse
+import dataclasses
 
 import numpy as np
 import threadpoolctl
@@ -20,6 +21,7 @@ from jaxprobe.analyses.held_out.conditional import (
     weigh,
 )
 from jaxprobe.analyses.held_out.confounds import find_confounds
+from jaxprobe.analyses.held_out.tasks.atlas import Atlas
 from jaxprobe.analyses.held_out.tasks.source import load, named_features
 from jaxprobe.data.labels.features import Labels
 from jaxprobe.data.languages import varieties_of
@@ -140,98 +142,109 @@ def strength_for(effect, level, backgrounds, task):
 
 
 def planted_runs(level, backgrounds, tasks, effect):
-    """For each run: found among `tasks`; among all; covered; planted; the estimate; its low end."""
-    maps, confounds = fitted(level, backgrounds[0], level.tasks)
-    others = {
-        task: measure(map_, task, confounds, signs_for(level))
-        for task, map_ in zip(level.tasks, maps, strict=True)
-    }
+    """For each run: found among `tasks`; among all; covered; planted; the estimate; its low end.
+
+    The planted effect is the mean over the backgrounds, so it owes nothing to one run's noise.
+    """
+    others = measured(level, backgrounds[0], list(dict.fromkeys([*tasks, *level.tasks])))
     outcomes = []
     for task in tasks:
         strength = effect and strength_for(effect, level, backgrounds[:3], task)
-        for background in backgrounds:
-            found, value = planted(level, background, task, strength)
+        runs, values = zip(
+            *(planted(level, own, task, strength) for own in backgrounds), strict=True
+        )
+        value = np.mean(values)
+        for found in runs:
             among_named, among_all = (
-                weigh([Measurements.joined([found, *(others[o] for o in set_ if o is not task)])])[
-                    0
-                ]
+                judged(found, [others[other] for other in set_ if other is not task])
                 for set_ in (tasks, level.tasks)
             )
             low, high = among_all.interval
             verdicts = not among_named.obstacles, not among_all.obstacles
             outcomes.append([*verdicts, low <= value <= high, value, among_all.effect, low])
-    return np.array(outcomes), others
+    return np.array(outcomes)
+
+
+def measured(level, folds, tasks):
+    (maps, confounds), signs = fitted(level, folds, tasks), signs_for(level)
+    pairs = zip(tasks, maps, strict=True)
+    return {task: measure(map_, task, confounds, signs) for task, map_ in pairs}
+
+
+def judged(found, others):
+    return weigh([Measurements.joined([found, *others])])[0]
+
+
+def unable_to_pass(level, background):
+    """The features that get no verdict among all the others, however strong their signal."""
+    others = list(measured(level, background, level.tasks).values())
+    return [
+        task.feature
+        for task in level.tasks
+        if judged(planted(level, background, task, 30)[0], others).obstacles
+    ]
 
 
 def seen_vectors(options):
     """The level on the encoder's own languages, and the folds of its middle layer."""
     keys = {key: getattr(options, key) for key in ("corpus", "labels", "glottolog", "cache_dir")}
     config = load_config("world", keys | {"held_out.draws": options.draws})
-    codes = load(config).tasks[0].level.atlas.codes
+    task = load(config).tasks[0]
     listed = breakdowns.pretrained_on(config, parse_encoder_name(options.encoder))
-    seen = tuple(own for code in listed for own in varieties_of(code, codes))
-    task = load(config.model_copy(update={"languages": seen})).tasks[0]
-    level, texts = task.level, [sentence.text for sentence in task.halves.sentences]
+    seen = {own for code in listed for own in varieties_of(code, task.level.atlas.codes)}
+    atlas = Atlas([language for language in task.level.atlas.languages if language.code in seen])
+    level, halves = dataclasses.replace(task.level, atlas=atlas), task.halves.only(seen)
+    texts = [sentence.text for sentence in halves.sentences]
     encoded = jaxprobe.encode(
         options.encoder, texts, layers=options.layer, cache_dir=config.cache_dir
     )
-    rows, everyone = task.halves.rows_by_half(level.atlas.codes), np.ones(len(level.atlas), bool)
+    rows, everyone = halves.rows_by_half(atlas.codes), np.ones(len(atlas), bool)
     with precisely():
         vectors = worlds.ArrayVectors(encoded[options.layer])
         return level, list(ridge.kernel_folds(vectors, rows, level.groups, everyone, 0.3, True))
 
 
-def report(level, folds, runs, random):
-    named = named_features(Labels({}, level.values), ["word_order"])
-    tasks = [task for task in level.tasks if task.feature in named]
-    print(f"{len(level.atlas)} languages, {len(level.tasks)} features, {len(tasks)} of word order")
+def report_false_verdicts(level, folds, named, runs, random):
     real = fitted(level, folds, level.tasks)
+    print("| World | Features | Any verdict | With word_order | With the world added |")
     for world in (*histories.CONFOUNDED, *worlds.CONFOUNDED):
         plain, added = [], []
-        for number in range(runs // RUNS_PER_WORLD):
+        for _ in range(runs // RUNS_PER_WORLD):
             means, draw_labels = world(level.atlas, random)
             plain.extend(false_alarms(level, real, draw_labels, named))
-            if number % 2:  # these are dearer, so they get half the runs
-                fit = fitted(level, with_dimensions(folds, means, 1), level.tasks)
-                added.extend(false_alarms(level, fit, draw_labels))
+            fit = fitted(level, with_dimensions(folds, means, 1), level.tasks)
+            added.extend(false_alarms(level, fit, draw_labels))
         any_, any_named, features = np.sum(plain, 0)
-        print(
-            f"{world.__name__}: any verdict in {any_} of {len(plain)} runs, with "
-            f"{features / len(plain):.0f} features each, and in {any_named} with word_order named; "
-            f"in {np.sum(added, 0)[0]} of {len(added)} with the world added to the vectors",
-            flush=True,
-        )
+        cells = [world.__name__, round(features / len(plain)), any_, any_named, np.sum(added, 0)[0]]
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def report_planted(level, folds, named, runs, random):
+    tasks = [task for task in level.tasks if task.feature in named]
     backgrounds = [unrelated(level, folds, random) for _ in range(-(-runs // len(tasks)))]
+    print("| Runs | Planted | Estimated | Covered | Found with word_order | Among all features |")
     for effect in (0, 0.4, 0.6, 0.8):
-        outcomes, others = planted_runs(level, backgrounds, tasks, effect)
+        outcomes = planted_runs(level, backgrounds, tasks, effect)
         among_named, among_all, covered, value, estimate, _ = outcomes.mean(0)
-        print(
-            f"planted {value:.2f}, estimated {estimate:.2f}, covered in {covered:.1%} of "
-            f"{len(outcomes)} runs; found in {among_named:.1%} with word_order named, and in "
-            f"{among_all:.1%} among all features",
-            flush=True,
-        )
-    failed = [
-        task.feature
-        for task in level.tasks
-        if weigh(
-            [Measurements.joined([planted(level, backgrounds[0], task, 3)[0], *others.values()])]
-        )[0].obstacles
-    ]
-    print(f"Not found under a very strong signal: {', '.join(failed) or 'none'}")
+        shares = " | ".join(f"{share:.0%}" for share in (covered, among_named, among_all))
+        print(f"| {len(outcomes)} | {value:.2f} | {estimate:.2f} | {shares} |", flush=True)
+    print(f"Unable to pass: {', '.join(unable_to_pass(level, backgrounds[0])) or 'none'}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     defaults = {"corpus": "sib200", "labels": "grambank", "encoder": "mbert", "layer": 6}
-    for name, default in (defaults | {"runs": 200, "draws": 199, "seed": 2718}).items():
+    for name, default in (defaults | {"runs": 100, "draws": 199, "seed": 2718}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     parser.add_argument("--glottolog")
     parser.add_argument("--cache_dir")
     options = parser.parse_args()
     level, folds = seen_vectors(options)
+    named = named_features(Labels({}, level.values), ["word_order"])
+    print(f"{len(level.atlas)} varieties, {len(level.tasks)} features, {options.runs} runs")
     with threadpoolctl.threadpool_limits(1):
-        report(level, folds, options.runs, np.random.default_rng(options.seed))
+        for report in (report_planted, report_false_verdicts):
+            report(level, folds, named, options.runs, np.random.default_rng(options.seed))
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ def planting(experiment):
 
 
 def test_a_planted_effect_is_found_and_its_interval_covers_it(experiment, planting):
-    outcomes, _ = calibration.planted_runs(experiment, *planting, 0.8)
+    outcomes = calibration.planted_runs(experiment, *planting, 0.8)
     _, found, covered, planted, _, low = outcomes.mean(0)
     assert planted == pytest.approx(0.8, abs=0.04)
     assert found >= 0.8
@@ -108,7 +108,7 @@ def test_a_planted_effect_is_found_and_its_interval_covers_it(experiment, planti
 
 
 def test_with_nothing_planted_the_effect_is_zero_and_not_below(experiment, planting):
-    outcomes, _ = calibration.planted_runs(experiment, *planting, 0)
+    outcomes = calibration.planted_runs(experiment, *planting, 0)
     _, found, covered, planted, estimate, _ = outcomes.mean(0)
     assert (found, planted) == (0, 0)
     assert covered >= 0.9

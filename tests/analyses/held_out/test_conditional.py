@@ -63,7 +63,7 @@ def test_two_encoders_effects_are_given_the_same_confounds():
 
 
 def test_a_copy_of_a_feature_costs_nothing_but_other_features_and_layers_do():
-    weak = np.where(np.arange(48) % 5 < 2, LABELS, np.roll(LABELS, 1))
+    weak = np.where(np.arange(48) % 5 < 3, LABELS, np.roll(LABELS, 1))
     others = {str(n): np.random.default_rng(n).permutation(LABELS) for n in range(12)}
     alone, copied, among_others = (
         conditional.weigh([measured(level, *fitted(level))])[0]

@@ -8,8 +8,6 @@ from jaxprobe.analyses.held_out import controls, ridge
 from jaxprobe.analyses.held_out.scoring import balanced_accuracy, vote_hits
 from jaxprobe.analyses.held_out.tasks.atlas import Atlas, Language
 from jaxprobe.analyses.held_out.tasks.features import HeldOutFeature, make_task, same_tasks
-from jaxprobe.analyses.statistics.intervals import balanced_accuracy
-from jaxprobe.analyses.statistics.scoring import vote_hits
 from jaxprobe.system.devices import precisely
 from jaxprobe.vectors.matrices import ArrayVectors
 

@@ -59,6 +59,8 @@ class Level:
     # By feature, then by language code.
     values: Mapping[str, Mapping[str, str]]
     settings: HeldOutSettings
+    # If there are any, only these features get verdicts.
+    named: Sequence[str] = ()
 
     @functools.cached_property
     def groups(self) -> Int[np.ndarray, "language"]:

@@ -53,7 +53,7 @@ def load(config: Config, extra_languages: Sequence[str] = ()) -> Experiment:
     survey = make_survey(corpus, labels, matching, settings, config.sentences, config.sample_seed)
 
     values = {feature: survey.values[feature] for feature in features}
-    levels = [Level(survey.atlas, name, values, settings) for name in settings.levels]
+    levels = [Level(survey.atlas, name, values, settings, named) for name in settings.levels]
     items = Items.of(survey.sample.sentences)
     tasks = [
         held_out_task(feature, level, items, survey.sample)
@@ -62,7 +62,6 @@ def load(config: Config, extra_languages: Sequence[str] = ()) -> Experiment:
     ]
     names = {feature: survey.feature_names.get(feature, "") for feature in features}
     data = survey.description() | {"skipped": corpus.skipped, "feature_names": names}
-    data |= {"named_features": named, "test": _test(settings)}
     doubts = [notice for level in levels for notice in _doubts(level)]
     notices = [*corpus.notices, *labels.notices, *survey.notices(), *doubts]
     outline = "; ".join(
@@ -127,10 +126,12 @@ def _test(settings: HeldOutSettings) -> str:
 
 
 def _describe(config: Config, data: Data) -> Description:
-    levels = " and ".join(HeldOutKeys.of(config).held_out.levels)
+    settings = HeldOutKeys.of(config).held_out
+    levels = " and ".join(settings.levels)
+    test = data.get("test") or _test(settings)  # a migrated folder describes its own
     method = (
         "Each held-out language cast one vote, and the score is balanced accuracy over languages, "
-        f"with 95% intervals from a Bayesian bootstrap. {data['test']}"
+        f"with 95% intervals from a Bayesian bootstrap. {test}"
     )
     if config.penalties:
         method += f" Those ridge probes chose no penalty: theirs was {config.ridge_penalty:g}."
