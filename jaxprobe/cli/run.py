@@ -88,11 +88,7 @@ def execute(values: flags.FlagValues) -> None:
                 report=_report,
                 warm_up_report=warm_up,
             )
-            record = folder.record
-            print(
-                f"Encoded {record['sentences_encoded']:,} sentences or words, and took "
-                f"{record['probe_steps']:,} probe steps in {record['seconds']['total']:.0f} s."
-            )
+            print(_work_done(folder))
         else:
             pipeline.assist(configs, out, hosts)
 
@@ -105,6 +101,15 @@ def _check_host_flags(values: flags.FlagValues) -> None:
         raise JaxprobeError(f"--coordinator takes HOST:PORT, not {values.coordinator!r}.")
     if any(given) and values.host_index >= values.hosts:
         raise JaxprobeError(f"--host_index counts from 0, so it must be below {values.hosts}.")
+
+
+def _work_done(folder: "RunFolder") -> str:
+    """Probes that are solved take no steps."""
+    record = folder.record
+    work = f"Encoded {record['sentences_encoded']:,} sentences or words"
+    if steps := record["probe_steps"]:
+        work += f", and took {steps:,} probe steps"
+    return f"{work}. The run took {record['seconds']['total']:.0f} s."
 
 
 def _summarise(folder: "RunFolder") -> None:

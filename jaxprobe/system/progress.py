@@ -58,8 +58,10 @@ def progress_bar(title: str, total: float | None) -> Iterator[Advance]:
         if not console.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
             last_line = time.monotonic()
             state = display.tasks[0]
-            left = datetime.timedelta(seconds=round(state.time_remaining or 0))
-            say(f"{title}: {state.percentage:.0f}%, {left} left")
+            line = f"{title}: {state.percentage:.0f}%"
+            if state.time_remaining is not None:
+                line += f", {datetime.timedelta(seconds=round(state.time_remaining))} left"
+            say(line)
 
     if not console.is_terminal:
         say(title)
