@@ -14,8 +14,8 @@ HELP = {
     "corpus": "A Tatoeba export, a folder of AAA-BBB.tsv or LANG.txt files, or a table with "
     "language and text columns. Without it, the paper's config downloads Tatoeba.",
     "labels": "A CLDF folder, a language × feature table, or wals or grambank to download one.",
-    "task_data": "A table with text and label columns, the output of build_tasks, a SentEval or "
-    "X-PROBE folder, or treebanks.",
+    "task_data": "A table with text and label columns, an hf:// data set, the output of "
+    "build_tasks, a SentEval or X-PROBE folder, or treebanks.",
     "tasks": "Tasks to run, such as 81A,87A or BiShift,Tense.",
     "languages": "Languages to use, such as en,fi. The paired design takes whole pairs.",
     "analyses": "Analyses to run, such as probe,scalar_mix.",

@@ -15,6 +15,7 @@ from jaxtyping import Float, Int, Shaped
 
 from jaxprobe.data.languages import language_code
 from jaxprobe.errors import JaxprobeError, first_line, unknown
+from jaxprobe.results.migration import with_own_apostrophes
 from jaxprobe.results.tables import PROBE_COLUMNS, KeyedTable, Row
 from jaxprobe.system.files import atomic_write
 from jaxprobe.system.hashing import digest
@@ -194,7 +195,7 @@ class Predictions:
     @functools.cached_property
     def _sentence_frame(self) -> pd.DataFrame:
         words = self._words.frame().astype({"start": "Int64", "end": "Int64"})
-        frame = self._sentences.frame().merge(words, how="left")
+        frame = with_own_apostrophes(self._sentences.frame()).merge(words, how="left")
         frame = frame.merge(self._pairs.frame(), how="left")
         return frame.astype({"id": np.int64}).set_index("id")
 

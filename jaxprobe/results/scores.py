@@ -387,7 +387,7 @@ def _best_table(runs: Collection, headline: Headline, title: str, scores: pd.Dat
     about = " ".join(
         word + shared[column]
         for column, word in words.items()
-        if shared.get(column, ALL) not in (ALL, "und")
+        if shared.get(column, ALL) not in (ALL, "und", headline.analysis)
     )
     headings = dict(zip(key, ("Task", "Language", "Encoder", "Layer"), strict=True))
     return Table(

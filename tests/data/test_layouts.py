@@ -382,8 +382,10 @@ def test_several_labels_and_domains_are_tasks_of_their_own():
         ("[" * 200_000, "nested too deeply"),
         (lines({"text": "a" * 1_000_001, "label": 1}), "over 1,000,000 characters"),
         (lines(*({"text": "a", "label": f"c{n}"} for n in range(10_001))), "limit of 10,000"),
+        (lines({"tokens": ["a"] * 5_001, "labels": [0] * 5_001}), "over 5,000 words"),
+        (lines(*({"text": "a", "label": 1, f"set{n}": 1} for n in range(5_000))), "000 cells"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_bad_json_and_input_past_a_limit_are_refused(tmp_path, content, message):
     with pytest.raises(JaxprobeError, match=message):

@@ -118,15 +118,7 @@ def show(runs: Collection) -> Iterator[View]:
     for target, own in scores[scores.language != ALL].groupby("condition", sort=False):
         subject = f"{_NAME} between sentences and their translations into {target},"
         name = f"similarity to {target}"
-        yield from arrange.layer_curves(
-            runs,
-            f"{name} by layer",
-            subject,
-            own.assign(title=name),
-            _NAME,
-            panel_by="title",
-            is_main=True,
-        )
+        yield from arrange.task_figures(runs, name, subject, own, _NAME, is_main=True)
         means = own.groupby(["layer", "series"], sort=False).value.mean().reset_index()
         cells = arrange.with_index(arrange.in_layer_order(arrange.pivot(means, "layer")), "Layer")
         note = f"Unrelated sentences would score about {own.chance.mean():.2f}."

@@ -14,7 +14,7 @@ import numpy as np
 from jaxprobe.data.corpora import tatoeba
 from jaxprobe.data.corpora.corpus import Corpus, CorpusBuilder, hashes
 from jaxprobe.data.io.table import Table, read_table
-from jaxprobe.data.io.text import Block, fault_at, opening_line, plain_name, read_blocks
+from jaxprobe.data.io.text import MAX_BYTES, Block, fault_at, opening_line, plain_name, read_blocks
 from jaxprobe.data.io.values import gaps_among
 from jaxprobe.data.io.workbook import is_workbook
 from jaxprobe.data.languages import distinct_codes, in_script, variety_code
@@ -124,7 +124,7 @@ def _read(
 
 def _stamp(path: Path, reader: Reader) -> tuple[str, str]:
     with contextlib.suppress(OSError):  # its reader will say why
-        if reader.func is not _skip:
+        if reader.func is not _skip and path.stat().st_size <= MAX_BYTES:
             return str(path.absolute()), file_digest(path)
     return str(path.absolute()), ""
 

@@ -105,6 +105,11 @@ def _json(path: Path) -> Records:
     names = list(dict.fromkeys(itertools.chain.from_iterable(objects)))
 
     def read(places: Sequence[int], count: int | None) -> list[list[Any]]:
+        if len(objects) * len(places) > MAX_CELLS and count is None:
+            raise JaxprobeError(
+                f"{path} is past the limit of {MAX_CELLS:,} cells in the columns that are used. "
+                "Take a sample of it."
+            )
         return [[item.get(names[place]) for item in objects[:count]] for place in places]
 
     return Records(names, numbers, unit, read)

@@ -43,6 +43,8 @@ SENTEVAL_LANGUAGE = "co"
 UNKNOWN_LANGUAGE = "und"
 # A score from fewer test sentences is marked as too small.
 ENOUGH_TEST_SENTENCES = 100
+# Where each word has a label, the work on a sentence grows with the square of its length.
+MAX_WORDS_IN_A_SENTENCE = 5_000
 
 
 # The first and one past the last character.

@@ -19,12 +19,11 @@ from jaxprobe.data.io.text import (
 )
 from jaxprobe.data.io.workbook import is_workbook
 from jaxprobe.data.task_files.columns import Named, names_of, spellings, starts_with_headings
-from jaxprobe.data.task_files.examples import TaskData, word_examples
+from jaxprobe.data.task_files.examples import MAX_WORDS_IN_A_SENTENCE, TaskData, word_examples
 from jaxprobe.data.task_files.names import PARTITIONS, Files, are_xprobe
 from jaxprobe.data.task_files.names import SPLIT_SPELLINGS as SPLIT_SPELLINGS
 from jaxprobe.errors import JaxprobeError
 
-MAX_WORDS_IN_A_SENTENCE = 5_000
 _LINES_TO_JUDGE_BY = 1_000
 _USUAL_WORDS_IN_A_SENTENCE = 200
 _DOCUMENT_START = "-DOCSTART-"

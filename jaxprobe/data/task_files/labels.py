@@ -48,6 +48,8 @@ def tidy_labels(
     for data in tasks:
         drop_hidden_test(data, where)
     counts = _counts(tasks)
+    if objective == "classes" and len(counts) > 2 * MAX_CLASSES:
+        suit_objective(tasks, where, objective)  # which refuses them, before the slower steps
     gaps = _gaps(counts, where, objective) if missing is None else counts.keys() & set(missing)
     known = {label: count for label, count in counts.items() if label not in gaps}
     respelled = {} if objective == "numbers" else _respellings(known, where, missing)

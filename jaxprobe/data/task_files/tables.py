@@ -13,7 +13,13 @@ from jaxprobe.data.io.values import respellings, whole_number
 from jaxprobe.data.languages import distinct_codes, in_script, is_glottocode, variety_code
 from jaxprobe.data.task_files import labels
 from jaxprobe.data.task_files.columns import Named, names_of, open_table
-from jaxprobe.data.task_files.examples import Example, Span, TaskData, word_examples
+from jaxprobe.data.task_files.examples import (
+    MAX_WORDS_IN_A_SENTENCE,
+    Example,
+    Span,
+    TaskData,
+    word_examples,
+)
 from jaxprobe.data.task_files.names import split_marked
 
 # A no-break space joins its neighbours into one word.
@@ -196,13 +202,15 @@ def _list_examples(text: str, label: str, group: str) -> list[Example]:
             'the messages are not JSON, as [{"role": "user", "content": "Hi"}] is.'
         ) from None
     if items and isinstance(items, list) and all(isinstance(item, str) for item in items):
+        if len(items) > MAX_WORDS_IN_A_SENTENCE:
+            raise ValueError(f"over {MAX_WORDS_IN_A_SENTENCE:,} words. Split it into sentences.")
         tags = json.loads(label) if isinstance(label, Nested) else None
         if not isinstance(tags, list) or len(tags) != len(items):
             raise ValueError(f"a list of {len(items)} words needs a list of as many labels.")
         return word_examples(items, ["" if tag is None else str(tag) for tag in tags], group)
     if isinstance(label, Nested) and items:
         raise ValueError("a conversation has one label, and not a list.")
-    messages = tuple(map(_message, items))
+    messages = tuple(map(_message, items if isinstance(items, list) else [items]))
     shown = "\n".join(f"{role}: {content}" for role, content in messages)
     return [Example(shown, label.strip(), group=group, messages=messages)]
 
