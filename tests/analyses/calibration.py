@@ -1,19 +1,22 @@
 """Measures how often each kind of interval covers the truth, for the table in docs/statistics.md.
 
-python -m tests.analyses.calibration [--runs=2000]
+python -m tests.analyses.calibration [--runs=1000] [--treebanks FILE.conllu ...]
 
 A world draws one test set, and gives its scores with their intervals. The truth is the score on a
 very large test set; for a cross-validated table, it is the mean score over tables of that size.
 """
 
 import argparse
+import collections
 import functools
+from pathlib import Path
 
 import numpy as np
 import threadpoolctl
 
 from jaxprobe.analyses.statistics import intervals
 from jaxprobe.analyses.statistics.units import Units
+from jaxprobe.data.treebanks.conllu import read_conllu
 from jaxprobe.probes.metrics import macro_f1, r2
 
 FOLDS, WIDTH = 10, 24
@@ -68,7 +71,7 @@ def f1(layout, classes, random, count):
     if layout is languages:
         worth = intervals.effective_size(Units(names).sums(1 / np.bincount(labels)[labels]))
         return score, intervals.share_interval(score, worth)
-    return score, intervals.macro_f1_interval(labels, predictions, Units(names))
+    return score, intervals.macro_f1_interval(labels, predictions, Units(names), classes)
 
 
 def measured(metric, labels, outputs, units):
@@ -83,7 +86,7 @@ def measured(metric, labels, outputs, units):
     labels, predictions = (labels > 0).astype(int), (outputs > 0).astype(int)
     if metric == "f1":
         return macro_f1(labels, predictions), intervals.macro_f1_interval(
-            labels, predictions, units
+            labels, predictions, units, 2
         )
     hits = labels == predictions
     return hits.mean(), intervals.accuracy_interval(hits, units)
@@ -191,16 +194,51 @@ def measure(name, size, runs):
     )
     is_null = "no difference" in name.lower()
     true = 0 if is_null else np.mean(values) if world is folds else truth(name)
-    low, high = np.array(bounds).T
-    width = np.median(high - low) / np.ptp(np.quantile(values, [0.025, 0.975]))
     rejected = np.mean(np.array(tests) <= 0.05) if is_null else None
-    return np.mean((low <= true) & (true <= high)), width, rejected
+    return *judged(true, values, *np.transpose(bounds)), rejected
+
+
+def judged(true, values, low, high):
+    width = np.median(high - low) / np.ptp(np.quantile(values, [0.025, 0.975]))
+    return np.mean((low <= true) & (true <= high)), width
+
+
+def on_treebank(path, size, runs):
+    """Coverage and width, as in `measure`, on test sets that resample a treebank's sentences.
+
+    A word gets the tag that it has most often in 400 other sentences, and its neighbours as edges.
+    """
+    random, trees = np.random.default_rng(0), list(read_conllu(path, collections.Counter()))
+    trees = [trees[index] for index in random.permutation(len(trees))]
+    train, test = (
+        [w for tree in part for w in zip(tree.forms, tree.upos, strict=True)]
+        for part in (trees[:400], trees[400:])
+    )
+    usual = {form: tag for (form, tag), _ in reversed(collections.Counter(train).most_common())}
+    tags, numbers = np.unique([(tag, usual.get(form, "NOUN")) for form, tag in test], False, True)
+    labels, guesses = numbers.reshape(-1, 2).T
+    is_chained = np.concatenate([abs(t.heads - np.arange(len(t.heads))) == 1 for t in trees[400:]])
+    lengths = np.array([len(tree.forms) for tree in trees[400:]])
+    members = np.split(np.arange(len(test)), lengths.cumsum()[:-1])
+
+    def scores(sentences):
+        rows = np.concatenate([members[index] for index in sentences])
+        units = Units(np.repeat(np.arange(len(sentences)), lengths[sentences]))
+        pair = labels[rows], guesses[rows]
+        for hits in (np.equal(*pair), is_chained[rows]):
+            yield hits.mean(), *intervals.accuracy_interval(hits, units)
+        yield macro_f1(*pair), *intervals.macro_f1_interval(*pair, units, len(tags))
+
+    truths = [own[0] for own in scores(np.arange(len(members)))]
+    found = np.array([list(scores(random.integers(len(members), size=size))) for _ in range(runs)])
+    return [judged(true, *own) for true, own in zip(truths, found.transpose(1, 2, 0), strict=True)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--only", default="", help="a part of the worlds' names")
+    parser.add_argument("--treebanks", type=Path, nargs="*", default=[])
     options = parser.parse_args()
     print("| Score and items | Units | Coverage, % | Width | p ≤ 0.05, % |\n|---|--:|--:|--:|--:|")
     for name in (name for name in WORLDS if options.only in name):
@@ -215,6 +253,13 @@ def main():
             [f"{100 * share:.1f}" for share in rejected if share is not None],
         ]
         print(f"| {name} | {' | '.join(map(' / '.join, cells))} |", flush=True)
+    for path in options.treebanks:
+        found = np.array([on_treebank(path, size, options.runs) for size in (150, 1000)])
+        for score, (small, usual) in zip(
+            ("Accuracy", "Edges", "Macro-F1"), found.swapaxes(0, 1), strict=True
+        ):
+            cells = f"{100 * small[0]:.1f} / {100 * usual[0]:.1f} | {small[1]:.2f} / {usual[1]:.2f}"
+            print(f"| {score}, {path.name} | 150 / 1,000 | {cells} | |", flush=True)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from jaxprobe.tasks.items import Items
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.task import Fold, Split
 from tests.analyses import calibration
+from tests.support import SHARED, needs_shared
 
 
 @pytest.mark.parametrize(("right", "total"), [(0, 7), (7, 7), (5, 7), (1, 2), (190, 250)])
@@ -56,11 +57,20 @@ def test_the_calibration_notices_folds_that_are_taken_for_independent(monkeypatc
     assert calibration.measure("Accuracy, folds of noise", 100, 700)[0] < 0.91
 
 
+@needs_shared
+def test_on_a_real_treebank_intervals_are_as_wide_as_resampling_sentences_gives():
+    (path,) = (SHARED / "ud").rglob("fi_tdt-ud-test.conllu.xz")  # three of its tags are very rare
+    for coverage, width in calibration.on_treebank(path, 150, 400):
+        assert coverage > 0.91  # two standard errors below 93%
+        assert 0.8 < width < 1.4
+
+
 def test_intervals_keep_their_width_when_units_are_few_or_all_agree():
     forty = Units(np.arange(400) // 10)
     labels = np.arange(400) % 2
     assert intervals.accuracy_interval(np.ones(400), forty) == pytest.approx(share_interval(1, 40))
-    assert intervals.macro_f1_interval(labels, labels, forty)[0] < 0.92
+    assert intervals.macro_f1_interval(labels, labels, forty, 2)[0] < 0.92
+    assert intervals.macro_f1_interval(labels, labels, forty, 3)[0] < 2 / 3
     assert intervals.auroc_with_interval(labels == 1, labels, forty)[1][0] < 0.92
     assert intervals.spearman_with_interval(labels, labels, forty)[1][0] < 0.92
     assert intervals.difference_interval(np.zeros(400), forty)[1] > 0.04
@@ -90,7 +100,7 @@ def test_each_score_matches_its_reference_and_its_width_that_of_resampling_units
         ),
         (
             lambda rows: macro_f1(classes[0][rows], classes[1][rows]),
-            (macro_f1(*classes), intervals.macro_f1_interval(*classes, own)),
+            (macro_f1(*classes), intervals.macro_f1_interval(*classes, own, 3)),
         ),
         (
             lambda rows: r2(labels[rows], outputs[rows]),

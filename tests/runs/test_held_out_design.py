@@ -178,6 +178,15 @@ def test_a_long_list_of_languages_goes_to_a_file(run, tmp_path):
     assert sum(notice.endswith("and 2 more. See language_notes.csv.") for notice in notices) == 1
 
 
+def test_missing_labels_leave_languages_out_of_a_feature(run, tmp_path):
+    table = pd.read_csv(path := tmp_path / "labels.csv")
+    table.loc[[0, 5, 10, 15], "order"] = "unclear"
+    table.to_csv(path, index=False)
+    for missing, expected in {"": (36, 3), "unclear": (32, 2)}.items():
+        _, verdicts = run(f"out {missing}", tasks=["order"], layers=[1], missing_labels=[missing])
+        assert tuple(verdicts.loc[("knows", "order"), ["languages", "classes"]]) == expected
+
+
 def test_other_labels_or_languages_are_refused(run, tmp_path):
     run(layers=[1])
     with pytest.raises(JaxprobeError, match="their sentences differ: fi"):

@@ -61,9 +61,13 @@ def difference_interval(differences: Values, units: Units) -> Interval:
 
 
 def macro_f1_interval(
-    labels: Int[np.ndarray, "item"], predictions: Int[np.ndarray, "item"], units: Units
+    labels: Int[np.ndarray, "item"],
+    predictions: Int[np.ndarray, "item"],
+    units: Units,
+    classes: int,
 ) -> Interval:
-    is_right, classes = labels == predictions, max(labels.max(), predictions.max()) + 1
+    """Those of the task's `classes` that no item or prediction has could score anything."""
+    is_right = labels == predictions
     sizes = np.bincount(labels, minlength=classes)
     mentions = sizes + np.bincount(predictions, minlength=classes)
     present = np.count_nonzero(mentions)
@@ -71,14 +75,20 @@ def macro_f1_interval(
     weights = 1 / (present * np.maximum(mentions, 1))
     costs = f1 * weights
     influences = 2 * is_right * weights[labels] - costs[labels] - costs[predictions]
-    # A rare class is often all right or all wrong, and then shows none of its spread. One that
-    # the probe never names has none.
-    unshown = np.square((2 * f1 - 1) / (present * (mentions + 2)))[mentions > sizes].sum()
     score = float(f1.sum() / present)
+    # A class in few units is often all right or all wrong, and then shows none of its spread.
+    # It might also not have been drawn at all, and would then have left the mean.
+    pairs = np.unique(np.stack([labels, predictions]) + classes * units.numbers)
+    witnesses = np.bincount(pairs % classes, minlength=classes)
+    unshown = np.square((2 * f1 - 1) / (present * (witnesses + 2)))[witnesses > 0].sum()
+    missed = np.exp(-witnesses)
+    unshown += (missed * (1 - missed)) @ np.square((f1 - score) / max(present - 1, 1))
     informative = min(np.count_nonzero(units.sums(hits)) for hits in (is_right, ~is_right))
     fewest = effective_size(units.sums(1 / sizes[labels]))
     worth = _worth(score, influences, units, fewest, informative, unshown)
-    return share_interval(score, worth / units.inflation)
+    low, high = share_interval(score, worth / units.inflation)
+    known = present / classes
+    return low * known, high * known + (1 - known)
 
 
 def auroc_with_interval(

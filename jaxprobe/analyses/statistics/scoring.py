@@ -112,7 +112,7 @@ def _score_items(answers: Answers, chosen: Chosen) -> Iterator[Row]:
         return
     hits = labels == predictions
     yield row("accuracy", hits.mean(), intervals.accuracy_interval(hits, units))
-    bounds = intervals.macro_f1_interval(labels, predictions, units)
+    bounds = intervals.macro_f1_interval(labels, predictions, units, len(task.classes))
     yield row("macro_f1", macro_f1(labels, predictions), bounds)
     if scores is not None and (labels.min(), labels.max()) == (0, 1):
         yield row("auroc", *intervals.auroc_with_interval(labels == 1, scores[chosen], units))

@@ -93,13 +93,14 @@ def planting(experiment):
     )
     tasks = [dataclasses.replace(experiment.tasks[0], labels=labels) for labels in labellings]
     backgrounds = [
-        worlds.folds(experiment, worlds.background(atlas, random), random) for _ in range(12)
+        worlds.folds(experiment, worlds.background(atlas, random), random) for _ in range(24)
     ]
     return backgrounds, tasks
 
 
 def test_a_planted_effect_is_found_and_its_interval_covers_it(experiment, planting):
-    outcomes = calibration.planted_runs(experiment, *planting, 0.8)
+    backgrounds, tasks = planting
+    outcomes = calibration.planted_runs(experiment, backgrounds[:12], tasks, 0.8)
     _, found, covered, planted, _, low = outcomes.mean(0)
     assert planted == pytest.approx(0.8, abs=0.04)
     assert found >= 0.8
@@ -119,7 +120,9 @@ def test_the_scores_interval_covers_and_still_excludes_chance(experiment, planti
     backgrounds, tasks = planting
     covered, lows = [], []
     for task in tasks:
-        folds = (calibration.with_dimensions(own, task.labels[:, None], 0.1) for own in backgrounds)
+        folds = (
+            calibration.with_dimensions(own, task.labels[:, None], 0.1) for own in backgrounds[:12]
+        )
         right = [
             hits(experiment, task, calibration.fitted(experiment, one, [task])[0][0])
             for one in folds
