@@ -8,7 +8,7 @@ from jaxprobe.cli import config_flags
 from jaxprobe.config.loading import validate
 from jaxprobe.config.settings import Config
 from jaxprobe.data import SAMPLE_FOLDER
-from jaxprobe.data.io.text import read_lines
+from jaxprobe.data.io.text import read_all_lines, read_lines
 from jaxprobe.data.languages import language_code
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.names import parse_encoder_name
@@ -41,8 +41,8 @@ def execute(values: flags.FlagValues) -> None:
     if name.kind == "elmo" and not language:
         raise JaxprobeError("ELMo has a model for each language. Choose one with --language.")
     if values.input:
-        lines = read_lines(Path(values.input).expanduser())
-        sentences = [Sentence(line, language) for _, line in lines]
+        lines = read_all_lines(Path(values.input).expanduser())
+        sentences = [Sentence(line, language) for line in lines]
     else:
         sentences = _bundled_sentences(language)
 

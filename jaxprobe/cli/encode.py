@@ -10,7 +10,7 @@ from absl import flags
 from jaxprobe.cli import config_flags
 from jaxprobe.config.loading import validate
 from jaxprobe.config.settings import Config
-from jaxprobe.data.io.text import fault_at, read_lines
+from jaxprobe.data.io.text import fault_at, read_all_lines
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.names import SYNTAX, parse_encoder_name
 from jaxprobe.errors import JaxprobeError
@@ -44,7 +44,7 @@ def execute(values: flags.FlagValues) -> None:
     source, out = Path(values.input).expanduser(), Path(values.out).expanduser()
     if out.is_dir() or out.resolve() == source.resolve():
         raise JaxprobeError(f"--out must name a new .npz file, not {out}.")
-    texts = [line for _, line in read_lines(source)]
+    texts = read_all_lines(source)
     if not any(text.strip() for text in texts):
         raise JaxprobeError(f"{source} is empty.")
     lines, spans = np.arange(1, len(texts) + 1), None
@@ -106,7 +106,7 @@ def _all_words(texts: list[str]) -> list[tuple[int, int, int]]:
 
 def _read_words(name: str, texts: list[str]) -> list[tuple[int, int, int]]:
     path, words = Path(name).expanduser(), []
-    for number, row in read_lines(path):
+    for number, row in enumerate(read_all_lines(path), 1):
         if not row.strip():
             continue
         if not (found := re.fullmatch(r"(\d+)[\s,]+(\d+)[\s,]+(\d+)", row.strip())):

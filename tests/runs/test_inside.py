@@ -14,6 +14,7 @@ from jaxprobe import JaxprobeError
 from jaxprobe.analyses.causal.lens import script_of
 from jaxprobe.data import SAMPLE_FOLDER
 from jaxprobe.probes.calculation import Calculation
+from tests.docs.test_pages import code_blocks, page
 from tests.encoders.in_pytorch import Reference
 from tests.support import devices
 
@@ -213,3 +214,21 @@ def test_what_cannot_be_looked_into_is_refused(inside, tiny_bert, tmp_path):
     more = pd.concat([table, table.query("language == 'it'").assign(language="es")])
     with pytest.raises(JaxprobeError, match="language_neurons for other sentences"):
         run(more, str(tiny_bert), out, **INSIDE)
+
+
+def test_the_manuals_hook_edits_the_layer_that_it_names(tiny_bert, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = words().query("language == 'ru'")
+    run(table, str(tiny_bert), "runs/leace", analyses=["leace"], layers=[2], tokens_per_device=256)
+    (code,) = code_blocks(page("inside.md"), "python")
+    exec(code.replace("google-bert/bert-base-multilingual-cased", str(tiny_bert)), found := {})
+    piece = (
+        found["transformers"].AutoTokenizer.from_pretrained(tiny_bert).convert_tokens_to_ids("a")
+    )
+    hooked = found["logits"][0, -3].log_softmax(-1)[piece].item()
+    plain, erased = (
+        jaxprobe.score(tiny_bert, ["Asun a."], spans=[(5, 6)], edits=edits)[0]
+        for edits in ({}, {2: found["eraser"]})
+    )
+    assert hooked == pytest.approx(erased, rel=1e-5)
+    assert hooked != pytest.approx(plain, rel=1e-4)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxprobe.data.io.text import fault_at, plain_name, read_lines
+from jaxprobe.data.io.text import fault_at, plain_name, read_all_lines
 from jaxprobe.data.languages import language_code
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import (
@@ -98,7 +98,7 @@ def read_sentence_list(path: Path) -> list[Sentence]:
     with_languages = has_languages(path)
     sentences = [
         _parse(path, number, line) if with_languages and line.strip() else Sentence(line)
-        for number, line in read_lines(path)
+        for number, line in enumerate(read_all_lines(path), 1)
     ]
     if not any(sentence.text.strip() for sentence in sentences):
         raise JaxprobeError(f"{path} is empty.")
