@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -320,6 +321,13 @@ def test_a_tied_head_is_refused_once_another_was_trained(opened, tmp_path):
     edit_json(folder / "config.json", architectures=["Qwen2ForSequenceClassification"])
     with pytest.raises(JaxprobeError, match="saved as Qwen2ForSequenceClassification"):
         score(folder, TEXTS)
+
+
+def test_a_tied_head_loads_while_other_threads_load(opened):
+    folder = opened("gpt2")[0].checkpoint.folder
+    with ThreadPoolExecutor(4) as threads:
+        heads = set(threads.map(lambda _: load(folder, 1).head_fingerprint(), range(4)))
+    assert heads == {opened("gpt2")[0].head_fingerprint()}
 
 
 def test_sites_and_edits_are_refused_where_there_are_none(opened):

@@ -10,6 +10,7 @@ import json
 import math
 import re
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,10 +60,10 @@ _NOT_WEIGHTS = re.compile(
     r".*\b(masked_bias|(attn|attention)\.bias|causal_mask|inv_freq|(position|token_type)_ids"
     r"|_float_tensor|version)|(.*\.)?decoder\..*|final_logits_bias|(\w+\.)?\w*(head|predictions)\..*"
 )
-
-
 # The logits that the head computes at a time.
 _MOST_LOGITS = 2**25
+# While transformers loads a model, it turns off initialising and tying for the whole process.
+_LOADING = threading.Lock()
 
 
 class TransformersNetwork(Network):
@@ -169,7 +170,7 @@ def load_model(
     `with_head` is one of transformers' Auto classes, for a model that keeps that head.
     """
     settings = read_settings(checkpoint)
-    with _quietly(), failing_as(f"Cannot load {checkpoint.folder}"):
+    with _LOADING, _quietly(), failing_as(f"Cannot load {checkpoint.folder}"):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "config.json").write_text(json.dumps(settings), encoding="utf-8")
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
