@@ -123,6 +123,14 @@ def test_a_run_probes_a_words_own_site(inside, site):
     np.testing.assert_allclose(probe.weights["input_mean"][0], expected, atol=1e-4)
 
 
+def test_sparse_reads_the_neurons_unless_a_site_is_named(inside, tiny_bert, tmp_path):
+    settings = {"layers": [0, 3], "neuron_counts": [2], "tokens_per_device": 256}
+    results = run(words(), str(tiny_bert), tmp_path, analyses=["sparse"], **settings)
+    unnamed, named = (rows.query("analysis == 'sparse'") for rows in (results, inside[1]))
+    assert set(zip(unnamed.layer, unnamed.site, strict=True)) == {("3", "neurons")}
+    assert set(named.site) == {"attention", "neurons"}
+
+
 def test_the_lens_at_the_top_is_the_models_output(inside):
     _, results, reference = inside
     table = words().query("language == 'ru'")
