@@ -16,7 +16,7 @@ import pytest
 import jaxprobe
 from jaxprobe.analyses.base import Analysis
 from jaxprobe.analyses.general.probe import training_runs
-from jaxprobe.analyses.registry import ANALYSES, offered
+from jaxprobe.analyses.registry import ANALYSES
 from jaxprobe.data import SAMPLE_FOLDER
 from jaxprobe.report import charts, methods, workers, writing
 from jaxprobe.report.exports import as_latex
@@ -54,7 +54,10 @@ def everything(tmp_path_factory):
         encoders=encoders,
         labels=labels,
         languages=["ru", "uk", "da", "sv", "cs", "pl", "pt", "es"],
-        analyses=[name for name in offered("paired") if name != "partner_swap"],
+        analyses=[
+            *("probe", "scalar_mix", "shuffled", "mdl", "leace", "geometry"),
+            *("self_neutralise", "cross_neutralise", "questions", "unseen"),
+        ],
         geometry={"sentences": 40},
         probe={"max_epochs": 3},
         sentences=30,
@@ -97,7 +100,7 @@ def folders_of_cases(request, tmp_path):
 
 
 def test_every_analysis_has_figures_and_all_are_tidy(everything, request, tmp_path):
-    drawn, texts = defaultdict(set), set()
+    drawn, texts, untidy = defaultdict(set), set(), []
     folders = [everything, *folders_of_cases(request, tmp_path)]
     with house_style():
         for runs in (collect([folder]) for folder in folders):
@@ -113,9 +116,10 @@ def test_every_analysis_has_figures_and_all_are_tidy(everything, request, tmp_pa
                         assert view.chart.across and view.chart.down, view.name
                     for figure in charts.draw(view.chart):
                         found = drawn_texts(figure)
-                        assert faults(figure, found) == [], view.name
+                        untidy += [(view.name, fault) for fault in faults(figure, found)]
                         texts |= {text for text, _ in found}
                         drawn[name].add(view.name)
+    assert untidy == []
     # `probe` shows the headlines of every source, whichever analysis scored them.
     assert {"word by layer", "trees by layer", "retrieval into de by layer"} <= drawn["probe"]
     showing = [name for name, analysis in ANALYSES.items() if analysis.show is not Analysis().show]
