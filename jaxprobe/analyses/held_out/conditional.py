@@ -20,6 +20,9 @@ from jaxprobe.analyses.held_out.tasks.features import HeldOutFeature
 ALPHA = 0.05
 # A confound that is known only roughly leaves a significant effect, but a much smaller slope.
 LEAST_RETAINED = 0.6
+# Real labels can lean further below 0 than their draws do, by about this many of the draws'
+# deviations. An interval's upper bound rules effects out, so it allows for that.
+_FURTHER_LEAN = 0.5
 _POWER = 0.8
 _ROUNDING = 1e-5
 
@@ -169,7 +172,7 @@ def weigh(layers: Sequence[Measurements]) -> list[Evidence]:
 
     radii = np.quantile(np.abs(stacked.deviations).max(0), 1 - ALPHA, axis=1) * spread
     middles = _unbiased(z, centre)
-    intervals = np.tanh([middles - radii, middles + radii]).T.tolist()
+    intervals = np.tanh([middles - radii, middles + radii + _FURTHER_LEAN * spread]).T.tolist()
     needed = np.quantile(among_weaker[-1], 1 - ALPHA) + scipy.special.ndtri(_POWER)
     detectable = np.tanh(_unbiased(np.maximum(centre, 0) + needed * spread, centre))
     columns = (retained, _p_values(maxima, statistics), adjusted, detectable)

@@ -7,6 +7,7 @@ Ridge depends on the vectors only through each fold's kernels, so the worlds are
 
 import argparse
 import dataclasses
+import functools
 
 import numpy as np
 import threadpoolctl
@@ -134,7 +135,7 @@ def planted(level, background, task, strength):
 def strength_for(effect, level, backgrounds, task):
     """The strength that plants this effect on average."""
     low, high = np.log([1e-3, 30])
-    for _ in range(9):
+    for _ in range(7):
         middle = (low + high) / 2
         found = np.mean([planted(level, own, task, np.exp(middle))[1] for own in backgrounds])
         low, high = (middle, high) if found < effect else (low, middle)
@@ -204,26 +205,26 @@ def seen_vectors(options):
         return level, list(ridge.kernel_folds(vectors, rows, level.groups, everyone, 0.3, True))
 
 
-def report_false_verdicts(level, folds, named, runs, random):
-    real = fitted(level, folds, level.tasks)
-    print("| World | Features | Any verdict | With word_order | With the world added |")
+def report_false_verdicts(level, folds, named, runs, random, strength=0):
+    """With a `strength`, the vectors hold each world's own confound beside the real ones."""
+    fit = fitted(level, folds, level.tasks)
+    print("| World | Features | Runs with any verdict | With word_order |")
     for world in (*histories.CONFOUNDED, *worlds.CONFOUNDED):
-        plain, added = [], []
+        outcomes = []
         for _ in range(runs // RUNS_PER_WORLD):
             means, draw_labels = world(level.atlas, random)
-            plain.extend(false_alarms(level, real, draw_labels, named))
-            fit = fitted(level, with_dimensions(folds, means, 1), level.tasks)
-            added.extend(false_alarms(level, fit, draw_labels))
-        any_, any_named, features = np.sum(plain, 0)
-        cells = [world.__name__, round(features / len(plain)), any_, any_named, np.sum(added, 0)[0]]
-        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+            if strength:
+                fit = fitted(level, with_dimensions(folds, means, strength), level.tasks)
+            outcomes.extend(false_alarms(level, fit, draw_labels, named))
+        any_, any_named, features = np.sum(outcomes, 0)
+        print(f"| {world.__name__} | {features / len(outcomes):.0f} | {any_} | {any_named} |")
 
 
 def report_planted(level, folds, named, runs, random):
     tasks = [task for task in level.tasks if task.feature in named]
     backgrounds = [unrelated(level, folds, random) for _ in range(-(-runs // len(tasks)))]
     print("| Runs | Planted | Estimated | Covered | Found with word_order | Among all features |")
-    for effect in (0, 0.4, 0.6, 0.8):
+    for effect in (0.8, 0, 0.5):
         outcomes = planted_runs(level, backgrounds, tasks, effect)
         among_named, among_all, covered, value, estimate, _ = outcomes.mean(0)
         shares = " | ".join(f"{share:.0%}" for share in (covered, among_named, among_all))
@@ -234,16 +235,20 @@ def report_planted(level, folds, named, runs, random):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     defaults = {"corpus": "sib200", "labels": "grambank", "encoder": "mbert", "layer": 6}
-    for name, default in (defaults | {"runs": 100, "draws": 199, "seed": 2718}).items():
+    for name, default in (defaults | {"runs": 100, "draws": 199, "seed": 314}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
+    parser.add_argument("--added", action="store_true", help="add each world to the vectors too")
     parser.add_argument("--glottolog")
     parser.add_argument("--cache_dir")
     options = parser.parse_args()
     level, folds = seen_vectors(options)
     named = named_features(Labels({}, level.values), ["word_order"])
     print(f"{len(level.atlas)} varieties, {len(level.tasks)} features, {options.runs} runs")
+    reports = [report_false_verdicts, report_planted]
+    if options.added:
+        reports = [functools.partial(report_false_verdicts, strength=1)]
     with threadpoolctl.threadpool_limits(1):
-        for report in (report_planted, report_false_verdicts):
+        for report in reports:
             report(level, folds, named, options.runs, np.random.default_rng(options.seed))
 
 
