@@ -1,12 +1,15 @@
 """Runs the manual's commands and Python examples, a page at a time, on toy stand-ins.
 
-The examples of TFDS, SentEval and adding an architecture run beside their modules' tests.
+The examples of TFDS, SentEval, table layouts, PyTorch hooks and adding an architecture run beside
+their modules' tests.
 """
 
 import importlib.metadata
+import json
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import tomllib
 import types
@@ -15,18 +18,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 from absl import flags
+from sklearn.decomposition import PCA
 
 import jaxprobe
-from jaxprobe.analyses import registry
 from jaxprobe.analyses.general import users
 from jaxprobe.cli import main
 from jaxprobe.report.writing import views
 from jaxprobe.results.collection import collect
 from jaxprobe.results.views import Figure
+from jaxprobe.runs.configs import load_config
+from jaxprobe.runs.experiments import load_experiments
 from jaxprobe.tasks.sources.labelled import TABLES
 from tests.docs import stand_ins
 from tests.docs.test_pages import PAGES, code_blocks, each_page, page
-from tests.support import command
+from tests.support import ROOT, command
 
 # These need a trained parser or other hosts, or time other tools.
 CANNOT_RUN = re.compile(r"--udpipe_model|--coordinator|--distributed|^benchmark")
@@ -78,6 +83,10 @@ def brief(arguments, layers):
     extra = [f"--layers={layers}", "--sentences=40", "--set=probe.max_epochs=1"]
     if "--config=world" in text:
         extra.append("--set=held_out.draws=99")
+    if "intervene" in text:
+        extra.append("--set=random_edits=1")
+    if "--config=choenni2022" in text:  # tests/runs has its other analyses
+        extra.append("--analyses=probe")
     if "Tree" in text:
         extra.append("--set=tree.max_epochs=1")
     if "--task_data" in text and "--config" not in text:
@@ -174,7 +183,16 @@ def test_the_python_page(as_a_user):
     assert set(variables["items"].task) == {"37A"}
     assert set(variables["result"].predictions) <= {"present", "past"}
     assert set(variables["values"]) <= set(variables["items"].label)
+    assert max(variables["good"], variables["bad"]) < 0
+    assert variables["without_subject"][0] != variables["good"]
     assert variables["words"].shape == (2, variables["vectors"].shape[1])
+
+
+@pytest.mark.slow
+def test_scores_with_an_edit(as_a_user):
+    variables = run_python(code_blocks(page("using.md"), "python"))
+    plain = jaxprobe.score(variables["model"], variables["sentences"])
+    assert (variables["halved"] != plain).all()
 
 
 @pytest.mark.slow
@@ -213,16 +231,46 @@ def test_an_analysis_and_a_source_from_a_notebook_and_from_a_package(as_a_user, 
 
 
 @pytest.mark.slow
-def test_an_analysis_in_the_repository(as_a_user, monkeypatch):
-    text = page("extending.md").split("\n## An analysis in the repository\n")[1]
-    analysis = run_python(code_blocks(text, "python")[:1])["ANALYSIS"]
-    monkeypatch.setitem(registry.ANALYSES, "norms", analysis)
-    results = jaxprobe.run(task_data="mine.csv", analyses=["norms"], out="runs/norms")
-    texts = [line.split(",")[0] for line in Path("mine.csv").read_text().splitlines()[1:]]
-    vectors = jaxprobe.encode("mbert", texts, layers=0)[0]
-    (found,) = results.query("analysis == 'norms' and layer == '0'").value
-    assert found == pytest.approx(np.linalg.norm(vectors, axis=1).mean())
-    assert {"norms-by-layer"} == figures_named_in(text) <= figures_of("runs/norms")
+def test_an_analysis_in_the_repository_is_one_file_and_one_entry(as_a_user, stand_in_folder):
+    text = page("extending.md").split("\n## An analysis in the repository\n")[1].split("\n## ")[0]
+    for folder in ("jaxprobe", "configs"):
+        shutil.copytree(ROOT / folder, folder)
+    (code,) = code_blocks(text, "python")
+    Path(code.split("\n")[0].removeprefix("# ")).write_text(code)
+    registry, opening = Path("jaxprobe/analyses/registry.py"), "\nANALYSES: dict[str, Analysis] = {"
+    entry = re.search("add the line `(.*?)`", text)[1]
+    added = f"\nfrom jaxprobe.analyses.general import axes{opening}{entry}"
+    registry.write_text(registry.read_text().replace(opening, added))
+    (arguments,) = commands_in(text)
+    extra = [f"--encoders=tiny={stand_in_folder[1]}", "--set=char_ngrams=false"]
+    subprocess.run([sys.executable, "-m", "jaxprobe", *arguments, *extra], check=True)
+    assert figures_named_in(text) == {"axes-by-layer"}
+    assert Path("runs/axes/figures/axes-by-layer.pdf").exists()
+
+    config = load_config("custom", {"task_data": "mine.csv"})
+    (task,) = load_experiments([config])[0].tasks
+    train, _, test = ([task.items.sentences[row].text for row in s.rows] for s in task.folds[0][:3])
+    encoder = jaxprobe.load_encoder("mbert")
+    pca = PCA(2).fit(jaxprobe.encode(encoder, train, layers=2)[2])
+    axes = pca.components_
+    edits = {2: lambda states: states - (states - pca.mean_) @ axes.T @ axes}
+    fall = np.mean(jaxprobe.score(encoder, test) - jaxprobe.score(encoder, test, edits=edits))
+    (found,) = jaxprobe.read_results("runs/axes").query("metric == 'fall' and layer == '2'").value
+    assert abs(fall) > 0.01
+    assert found == pytest.approx(fall, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_the_notebook_ends_in_a_figure_and_a_direction(as_a_user):
+    cells = json.loads(page("notebook.ipynb"))["cells"]
+    made = run_python("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    assert made["axes"].lines[0].get_xdata().tolist() == [0, 6]
+    assert Path("tense.pdf").exists()
+    assert set(made["curve"].n) == {len(made["table"])}
+    # Along the direction, the items that the probe calls past lie beyond all the others.
+    vectors = jaxprobe.encode("mbert", made["table"].text, layers=made["layer"])[made["layer"]]
+    along, is_past = vectors @ made["past"], made["probe"].predict(vectors) == "past"
+    assert along[is_past].min() > along[~is_past].max()
 
 
 @pytest.mark.slow

@@ -64,6 +64,12 @@ def test_every_function_and_baseline_is_documented():
     assert [name for name in BASELINE_NAMES if f"`{name}`" not in page("run-folder.md")] == []
 
 
+def test_the_version_is_the_same_everywhere():
+    patterns = {"setup.py": 'version="(.*)"', "CITATION.cff": "\nversion: (.*)"}
+    for name, pattern in (patterns | {"CHANGELOG.md": "\n## (.*)"}).items():
+        assert re.search(pattern, (ROOT / name).read_text("utf-8"))[1] == jaxprobe.__version__
+
+
 def test_the_readme_leads_to_every_page():
     readme = prose(ROOT / "README.md")
     assert [path for path in ROOT.glob("docs/*.md") if f"(docs/{path.name})" not in readme] == []

@@ -12,7 +12,9 @@ from jaxprobe.report.writing import views, write_report
 from jaxprobe.results.collection import collect
 from jaxprobe.results.tables import KEY_COLUMNS
 from jaxprobe.results.views import Table
+from jaxprobe.runs.configs import load_config
 from tests.released.archives import HERE, unpack
+from tests.support import command
 
 RELEASES = {
     "67f57e4": ["paired", "compared", "penalised", "sentence", "held_out"],
@@ -102,9 +104,9 @@ def test_its_report(name):
 @pytest.mark.slow
 @pytest.mark.parametrize(("release", "name"), UNCHANGED)
 def test_a_folder_whose_method_stands_resumes_and_extends(name):
-    command, folder = facts(name)["command"], Path("runs", name)
+    settings, folder = facts(name)["command"], Path("runs", name)
     before = jaxprobe.read_results(folder).set_index(KEY_COLUMNS)
-    resumed = jaxprobe.run(out=folder, **command).set_index(KEY_COLUMNS)
+    resumed = jaxprobe.run(out=folder, **settings).set_index(KEY_COLUMNS)
     assert (record(name)["sentences_encoded"], record(name)["probe_steps"]) == (0, 0)
     again = resumed[: len(before)].mask(before.isna())  # macro-F1 gains an interval
     pd.testing.assert_frame_equal(again, before, rtol=1e-4)
@@ -112,7 +114,7 @@ def test_a_folder_whose_method_stands_resumes_and_extends(name):
     more = {"analyses": ["probe"], "heads": ["ridge"]}
     if name == "parallel":
         more = {"analyses": ["similarity"]}
-    extended = jaxprobe.run(out=folder, **command | more).set_index(KEY_COLUMNS)
+    extended = jaxprobe.run(out=folder, **settings | more).set_index(KEY_COLUMNS)
     assert (record(name)["sentences_encoded"], record(name)["format_version"]) == (0, 2)
     assert len(extended) >= len(resumed) > len(before)
     pd.testing.assert_frame_equal(extended[: len(resumed)], resumed)
@@ -124,9 +126,9 @@ def test_a_folder_whose_method_stands_resumes_and_extends(name):
 @pytest.mark.parametrize(("release", "name"), CORRECTED)
 def test_a_folder_whose_numbers_were_corrected_takes_no_new_rows(name):
     before = files()
-    for command in (facts(name)["command"], facts("paired")["command"]):
+    for settings in (facts(name)["command"], facts("paired")["command"]):
         with pytest.raises(jaxprobe.JaxprobeError, match=r"corrected.*another --out"):
-            jaxprobe.run(out=Path("runs", name), **command)
+            jaxprobe.run(out=Path("runs", name), **settings)
     assert files() == before
 
 
@@ -162,3 +164,12 @@ def test_a_cache_never_gives_a_vector_that_was_corrected():
         ("random:yarn", "Tea."),
         ("mamba", "Tea."),
     }
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_config_key_is_taken_or_its_error_names_the_step(capsys):
+    config = record("held_out")["config"]
+    test = config["held_out"].pop("test", "controls")
+    assert load_config("world", config).held_out.draws == config["held_out"]["draws"]
+    assert command("run", "--config=world", f"--set=held_out.test={test}", "--dry_run") == 1
+    assert "remove held_out.test" in capsys.readouterr().err
