@@ -304,8 +304,12 @@ def task_figures(
 
 
 def mean_of(scores: pd.DataFrame) -> str:
-    """What a mean of these scores is over, if it is over anything but seeds."""
-    counts = {"tasks": scores.task.nunique(), "languages": scores.language.nunique()}
+    """What a mean of these scores is over, if it is over anything but seeds.
+
+    A column `places` says what `language` holds, if that is something else.
+    """
+    places = next(iter(scores.get("places", [])), "languages")
+    counts = {"tasks": scores.task.nunique(), places: scores.language.nunique()}
     several = [f"{count} {things}" for things, count in counts.items() if count > 1]
     return f"mean of {' in '.join(several)}" if several else ""
 

@@ -70,6 +70,8 @@ def test_auroc_shows_a_direction_that_is_inverted_in_another_data_set(tmp_path):
     assert summary.loc[("cities", "negated"), ["Layer", "Chance"]].tolist() == ["1", 0.5]
     curves = views["transfer table auroc by layer"].chart.panels["trained on cities"]
     assert curves.levels == {"Chance": 0.5}
+    (gap,) = [view for view in writing.views(collect([tmp_path])) if "gap" in view[0]]
+    assert list(gap.chart.panels) == ["table, mean of 2 data sets"]
     own = views["sentence best layers"].cells.set_index("Task").Accuracy
     assert own["table (negated)"] == rows.value["negated", "accuracy"]
 

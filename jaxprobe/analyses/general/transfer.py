@@ -269,7 +269,7 @@ def show(runs: Collection) -> Iterator[View]:
                     f"{label} {series}", f"{title}. {note}", chart, is_main=own.layer.nunique() == 1
                 )
     subject = "The target's own probe's score minus the transferred probe's,"
-    gap = rows[rows.metric == "transfer_gap"]
+    gap = rows.assign(language=rows.target)[rows.metric == "transfer_gap"]
     yield from arrange.layer_curves(runs, "transfer gap by layer", subject, gap, "Transfer gap")
 
 
@@ -282,6 +282,8 @@ def _with_places(rows: pd.DataFrame) -> pd.DataFrame:
         for pair in pairs
     ]
     rows = rows.assign(source=[pair[0] for pair in names], target=[pair[1] for pair in names])
+    if any(place.domain for pair in pairs for place in pair):
+        rows["places"] = "data sets"
     # These belong to a probe, and so to its rows about every target.
     probes = rows.groupby(["task", "series", "layer", "source"])
     return rows.assign(

@@ -65,7 +65,7 @@ _NO_HEADINGS = (("group", NO_GROUPS), ("domain", ANY_DOMAIN))
 # These can mean nothing else.
 _PLAIN_HEADINGS = ("split", "partition", "indexid", "istest", "sentence2", "hypothesis", "start1")
 _ROWS_TO_A_CLASS = 5
-_ROW_NUMBERS = re.compile(r"|id|idx|index|unnamed:\d+")
+_ROW_NUMBERS = re.compile(r"|id|idx|index|indexlevel\d|unnamed:\d+")
 _MAY_HOLD_SPLITS = re.compile(r".*(set|split|fold|part|phase|usage).*")
 
 
