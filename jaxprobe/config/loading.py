@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import pydantic
 
 from jaxprobe.config.settings import SAMPLE_CORPUS, Config
-from jaxprobe.data.io.text import read_lines
+from jaxprobe.data.io.text import read_all_lines
 from jaxprobe.errors import JaxprobeError, unknown
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
@@ -130,7 +130,7 @@ def _read_file(name: str | os.PathLike[str]) -> dict[str, Any]:
             raise JaxprobeError(f"There is no config file {path}.")
         raise unknown("config", name, bundled)
     try:
-        values = tomllib.loads("\n".join(line for _, line in read_lines(path)))
+        values = tomllib.loads("\n".join(read_all_lines(path)))
         is_too_deep = _is_deeper(values, _DEEPEST)
     except RecursionError:
         is_too_deep = True

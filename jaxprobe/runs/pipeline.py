@@ -10,6 +10,7 @@ from jaxprobe.analyses.statistics.scoring import over_seeds
 from jaxprobe.config.settings import Config
 from jaxprobe.encoders.base import Encoder
 from jaxprobe.encoders.given.stored_vectors import export_sentences
+from jaxprobe.errors import JaxprobeError
 from jaxprobe.results.folder import RunFolder, TableFormat
 from jaxprobe.runs.clock import Clock
 from jaxprobe.runs.encoders import open_ahead, open_encoders
@@ -159,8 +160,13 @@ def prepare(
 
 def export(configs: Sequence[Config], path: Path) -> int:
     """Writes the sentences that a run may encode, for `vectors:PATH`. Loads no model."""
-    tables = [experiment.items for experiment in load_experiments(configs)]
-    return export_sentences(path, (sentence for items in tables for sentence in items.sentences))
+    sentences = [item for own in load_experiments(configs) for item in own.items.sentences]
+    if any(sentence.span for sentence in sentences):
+        raise JaxprobeError(
+            "Stored vectors have one row for each sentence, so they cannot serve word tasks. "
+            "Name the model in --encoders."
+        )
+    return export_sentences(path, sentences)
 
 
 def _compare_plans(plan: Plan, hosts: Hosts) -> None:

@@ -13,9 +13,10 @@ import pytest
 
 import jaxprobe
 from jaxprobe import JaxprobeError
-from jaxprobe.runs.handover import assign_hosts
+from jaxprobe.runs.handover import divide
 from jaxprobe.system import hosts
 from jaxprobe.system.hosts import Hosts
+from tests.causal.toys import letter_pairs
 from tests.support import cluster_job, command
 
 
@@ -24,20 +25,8 @@ def free_port():
         return listener.getsockname()[1]
 
 
-@pytest.mark.slow
-def test_two_processes_agree_with_one(tiny_bert, tmp_path):
-    def flags(name):
-        return [
-            f"--encoders=tiny={tiny_bert}",
-            "--tasks=37A,81A,93A",
-            "--analyses=probe,cross_neutralise",
-            "--layers=1,top",
-            "--sentences=30",
-            "--set=report=false",
-            f"--out={tmp_path / name}",
-            f"--cache_dir={tmp_path / f'{name}-cache'}",
-        ]
-
+def on_one_host_and_on_two(flags):
+    """Returns the two hosts' logs."""
     port = free_port()
     joining = [f"--coordinator=127.0.0.1:{port}", "--hosts=2"]
     variables = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
@@ -58,6 +47,24 @@ def test_two_processes_agree_with_one(tiny_bert, tmp_path):
         for process in processes:
             process.kill()
     assert [process.returncode for process in processes] == [0, 0], logs
+    return logs
+
+
+@pytest.mark.slow
+def test_two_processes_agree_with_one(tiny_bert, tmp_path):
+    def flags(name):
+        return [
+            f"--encoders=tiny={tiny_bert}",
+            "--tasks=37A,81A,93A",
+            "--analyses=probe,cross_neutralise",
+            "--layers=1,top",
+            "--sentences=30",
+            "--set=report=false",
+            f"--out={tmp_path / name}",
+            f"--cache_dir={tmp_path / f'{name}-cache'}",
+        ]
+
+    logs = on_one_host_and_on_two(flags)
     for log in logs:
         assert "Encoding 210 sentences" in log
         assert "Training 3 probes" in log
@@ -75,9 +82,27 @@ def test_two_processes_agree_with_one(tiny_bert, tmp_path):
         assert jaxprobe.load_probe(tmp_path / "two", task="81A", layer=layer).weights
 
 
+@pytest.mark.slow
+def test_hosts_share_a_second_round_through_the_model(tiny_bert, tmp_path):
+    letter_pairs().to_csv(pairs := tmp_path / "letters.csv")
+
+    def flags(name):
+        return [
+            *("--config=minimal_pairs", f"--task_data={pairs}", f"--encoders=tiny={tiny_bert}"),
+            *("--analyses=intervene", "--layers=1", "--set=random_edits=1", "--set=report=false"),
+            *(f"--out={tmp_path / name}", f"--cache_dir={tmp_path / f'{name}-cache'}"),
+        ]
+
+    logs = on_one_host_and_on_two(flags)
+    assert [log.count("Working out intervene") for log in logs] == [2, 2]
+    one, two = (jaxprobe.read_results(tmp_path / name) for name in ("one", "two"))
+    assert "margin_change" in set(one.metric)
+    pd.testing.assert_frame_equal(one, two, atol=1e-5)
+
+
 def test_hosts_get_equal_work_and_identical_probes_stay_together():
     jobs = [cluster_job(100, seed=seed % 12) for seed in range(24)]
-    assigned = assign_hosts(jobs, 3)
+    assigned = divide(jobs, 3)
     assert assigned[:12] == assigned[12:]
     assert np.bincount(assigned).tolist() == [8, 8, 8]
 

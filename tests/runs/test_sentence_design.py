@@ -115,6 +115,13 @@ def test_exported_sentences_come_back_as_vectors(run, tasks, tmp_path):
     pd.testing.assert_frame_equal(stored, run(heads=["ridge"])[0])
 
 
+def test_words_cannot_be_exported(tmp_path, capsys):
+    rows = [f"No. {n} runs,2,{n % 2}" for n in range(60)]
+    (table := tmp_path / "words.csv").write_text("\n".join(["text,word,label", *rows]))
+    assert command("run", f"--task_data={table}", f"--export_sentences={tmp_path / 'a.txt'}") == 1
+    assert "cannot serve word tasks" in capsys.readouterr().err
+
+
 def test_a_function_without_a_version_leaves_no_vectors(run, cache_dir):
     results, _ = run(encoders=[toy_tasks.knows_tense], heads=["ridge"])
     assert "knows_tense" in set(results.encoder)
