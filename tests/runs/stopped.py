@@ -8,13 +8,13 @@ from pathlib import Path
 
 from jaxprobe.cli.main import main
 from jaxprobe.probes.calculation import Calculation
-from jaxprobe.probes.training.scheduler import Slots
+from jaxprobe.probes.training import slots
 from jaxprobe.vectors.shards import ShardFolder
 
 # A method, and which of its calls to stop at.
 STAGES = {
     "encoding": (ShardFolder, "add", lambda count, *_: count == 3),
-    "training": (Slots, "advance", lambda count, *_: count == 3),
+    "training": (slots.Slots, "advance", lambda count, *_: count == 3),
     "calculating": (Calculation, "run", lambda count, *_: count == 5),
     "writing": (Path, "replace", lambda _, __, target: target.name == "results.csv"),
 }
@@ -30,5 +30,6 @@ if __name__ == "__main__":
         return method(*arguments)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
+    slots._MOST_STEPS_PER_ROUND = 7  # or these small probes would finish in their first round
     setattr(owner, name, signalling)
     main(["run", *flags])
