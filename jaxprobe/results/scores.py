@@ -396,7 +396,7 @@ def _best_table(runs: Collection, headline: Headline, title: str, scores: pd.Dat
     headings = dict(zip(key, ("Task", "Language", "Encoder", "Layer"), strict=True))
     return Table(
         f"{headline.name} best layers",
-        f"{title}: {about}" if about else title,
+        f"{title}: {about}" if "series" in shared else f"{title} {about}".strip(),
         cells.drop(columns=list(shared)).rename(columns=headings),
         " ".join(filter(None, [*notes, *explained(signs)])),
         is_main=True,
