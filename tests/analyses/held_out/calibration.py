@@ -177,12 +177,15 @@ def judged(found, others):
 
 
 def unable_to_pass(level, background):
-    """The features that get no verdict among all the others, however strong their signal."""
+    """The features that get no verdict among all the others, at any of four strong signals."""
     others = list(measured(level, background, level.tasks).values())
     return [
         task.feature
         for task in level.tasks
-        if judged(planted(level, background, task, 30)[0], others).obstacles
+        if all(
+            judged(planted(level, background, task, strength)[0], others).obstacles
+            for strength in (0.3, 30, 0.1, 1)
+        )
     ]
 
 
