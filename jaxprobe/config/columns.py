@@ -4,11 +4,6 @@ from typing import Any
 
 import pydantic
 
-# As `columns.group`, it says that no rows belong together.
-NO_GROUPS = "none"
-# As `columns.domain`: the column headed `domain`, in a table that has one and no languages.
-ANY_DOMAIN = "auto"
-
 
 class Columns(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """Each is a heading, or in a table that has no header, a number from 1."""

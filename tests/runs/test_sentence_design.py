@@ -35,12 +35,12 @@ def run(tasks, tmp_path):
 
 
 def test_the_sweep_finds_the_planted_task_in_the_planted_layer(run, tmp_path):
-    results, record = run(char_ngrams=True)
+    results, record = run(char_ngrams=True, **{"probe.standardise": False})  # as in the paper
     accuracies = results[results.metric == "accuracy"]
     assert len(accuracies) == 2 * 2 * 4
     for row in accuracies.itertuples():
         knows = row.task == "Tense" and (row.layer == "1" or row.encoder == "char_ngrams")
-        assert row.value > 0.95 if knows else row.value < 0.65
+        assert row.value > 0.95 if knows else row.value < 0.65, row
         assert (row.suite, row.n) == ("sentence", 120)
         key = {name: getattr(row, name) for name in ("task", "language", "encoder", "layer")}
         items = jaxprobe.read_predictions(tmp_path / "out", **key)
@@ -95,7 +95,7 @@ def test_a_causal_model_gets_its_first_token_only_by_name(run, tiny_models, tmp_
     assert results.query("metric == 'meaningless'").pooling.tolist() == ["first"]
     assert any("mean nothing" in notice for notice in record["notices"])
     shown = [view.rows for view in views(collect([tmp_path / "first"])) if hasattr(view, "rows")]
-    captions = [view.caption for view in views(collect([tmp_path / "first"]))]
+    captions = [getattr(view, "caption", "") for view in views(collect([tmp_path / "first"]))]
     assert "first (meaningless)" in str([shown, captions])
     assert set(run("first", **options)[0].pooling) == {"", "first"}  # the folder keeps it
 

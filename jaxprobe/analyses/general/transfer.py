@@ -18,9 +18,9 @@ from pydantic import Field
 
 from jaxprobe.analyses.base import Analysis, Findings, Study, Trial
 from jaxprobe.analyses.statistics.scoring import score_answers
-from jaxprobe.config.columns import ANY_DOMAIN
 from jaxprobe.config.settings import Config, Settings
 from jaxprobe.data.languages import select_languages
+from jaxprobe.data.task_files.columns import ANY_DOMAIN
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.job import Outcome
 from jaxprobe.results import scores as arrange

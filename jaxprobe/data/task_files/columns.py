@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxprobe.config.columns import ANY_DOMAIN, NO_GROUPS
 from jaxprobe.data.io.records import holds_records
 from jaxprobe.data.io.table import (
     NoHeader,
@@ -21,6 +20,11 @@ from jaxprobe.data.io.values import as_number, whole_number
 from jaxprobe.data.task_files.labels import are_measurements
 from jaxprobe.data.task_files.names import split_marked
 from jaxprobe.errors import JaxprobeError, unknown
+
+# As `columns.group`, it says that no rows belong together.
+NO_GROUPS = "none"
+# As `columns.domain`: the column headed `domain`, in a table that has one and no languages.
+ANY_DOMAIN = "auto"
 
 # What the user calls the columns. Only `label` may have several.
 Named = Mapping[str, str | Sequence[str]]

@@ -15,6 +15,7 @@ from jaxprobe.data.task_files import formats, labels, names
 from jaxprobe.data.task_files.columns import Named, names_of
 from jaxprobe.data.task_files.examples import (
     SENTEVAL_LANGUAGE,
+    TASK_FILES,
     UNKNOWN_LANGUAGE,
     FoundTask,
     TaskData,
@@ -113,7 +114,9 @@ class _Finder:
     def sources(self, path: Path) -> Iterator[FoundTask]:
         if is_prepared(path):
             for task in find_prepared_tasks(path):
-                yield self._lazy(task.name, task.language, task.path, task.read)
+                yield self._lazy(
+                    task.name, task.language, task.path, functools.partial(self._as_table, task)
+                )
             return
         around = names.folder_language(path.absolute().parent, needs_neighbour=True)
         files = names.split_files(path)
@@ -127,6 +130,13 @@ class _Finder:
             yield from self._task(path, around)
         else:
             yield from self._folder(path, names.folder_language(path), _DEEPEST)
+
+    def _as_table(self, prepared: FoundTask) -> TaskData:
+        """Preparing keeps labels that could be gaps, so they are asked about now."""
+        data = prepared.read()
+        if prepared.name not in TASK_FILES:
+            labels.tidy_labels([data], prepared.name, *self.reading[1:])
+        return data
 
     def _folder(self, folder: Path, language: str | None, depth: int) -> Iterator[FoundTask]:
         """Its files are tasks. Its folders are tasks, languages, or further such folders."""

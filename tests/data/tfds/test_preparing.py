@@ -58,7 +58,10 @@ def folder(tmp_path_factory):
 
 
 def tasks_in(path):
-    return {(source.name, source.language): source.read() for source in find_tasks(path)}
+    return {
+        (source.name, source.language): source.read()
+        for source in find_tasks(path, missing_labels=["?"])
+    }
 
 
 def partition(corpus):
@@ -67,6 +70,9 @@ def partition(corpus):
 
 
 def test_tasks_come_back_as_they_were(folder):
+    for name in ("tasks", "tfds"):
+        with pytest.raises(JaxprobeError, match="missing_labels="):
+            [task.read() for task in find_tasks(folder / name)]
     expected = tasks_in(folder / "tasks")
     assert [row[:2] for row in expected["My tâsk", "und"].unsplit] == [
         ("two\nlines", "süß"),
@@ -187,7 +193,7 @@ def test_damaged_metadata_is_refused(folder, tmp_path):
         (TABLE, ["--task_data=in/t.csv", "--out=in"], "a new folder or a TFDS data folder"),
         (TABLE + "my-TÂSK,a,b\nmy_tâsk,a,b", ["--task_data=in", "--out=new"], "Rename one"),
         ('text,label\na,"b\nc"', ["--task_data=in", "--out=new"], "line break in the label"),
-        ("text,label\na,?", ["--task_data=in", "--out=new"], "no labelled sentences"),
+        ("text,label\na,#N/A", ["--task_data=in", "--out=new"], "no labelled sentences"),
         ("text,language\na,?", ["--corpus=in/t.csv", "--out=new"], "no sentence in a known"),
     ],
 )
