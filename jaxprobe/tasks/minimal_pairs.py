@@ -10,6 +10,7 @@ from typing import Any
 from jaxprobe.config.loading import changed_keys
 from jaxprobe.config.settings import Config
 from jaxprobe.data.io import hub
+from jaxprobe.data.io.values import lookalikes
 from jaxprobe.data.languages import select_languages
 from jaxprobe.data.sameness import same_group
 from jaxprobe.data.task_files.examples import Example, FoundTask, TaskData
@@ -68,6 +69,9 @@ def load(config: Config, extra_languages: Sequence[str] = ()) -> Experiment:
         "No probe is trained, for lack of training pairs": [
             task.title for task in tasks if not task.trainable and _has_probes(config)
         ],
+        "Labels that look alike, and are kept apart": lookalikes(
+            pair.label for task in tasks for pair in task.pairs
+        ),
         "Pairs of two equal sentences, of which neither can score higher": [
             f"{task.title} ({count:,})"
             for task in tasks
@@ -149,10 +153,12 @@ def _tasks(name: str, by_language: dict[str, list[Pair]], config: Config) -> lis
         if _has_probes(config) and count_bundles(training) >= _FEWEST_BUNDLES:
             # Training rows that have no test rows beside them are divided up.
             folds, _ = make_folds(whole.model_copy(update={"resplit": True}), source, data, False)
-        fields = vars(make_task(source, folds, "classes")) | {"suite": SUITE}
-        tasks.append(PairTask(**fields, pairs=by_language[language]))
-    if "transfer" in config.analyses and any(data.unsplit for data in parts.values()):
-        labelled.check_groups(config, tasks)
+        fields = {
+            "suite": SUITE,
+            "has_given_splits": not data.unsplit,
+            "pairs": by_language[language],
+        }
+        tasks.append(PairTask(**vars(make_task(source, folds, "classes")) | fields))
     return tasks
 
 

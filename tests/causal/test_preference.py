@@ -9,6 +9,7 @@ from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.edits import Edit
 from jaxprobe.encoders.scoring import Scorer, Where
 from tests.causal.toys import letter_pairs
+from tests.docs.test_pages import code_blocks, page
 from tests.encoders.in_pytorch import Reference
 from tests.tiny_models import edit_json, load, save_family
 
@@ -69,3 +70,13 @@ def test_sentences_that_begin_alike_score_as_they_do_alone(tmp_path):
             for text, word in zip(texts, words, strict=True)
         ]
         np.testing.assert_allclose(together, np.hstack(alone), rtol=1e-5)
+
+
+def test_the_manuals_python_example(tiny_bert, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(tiny_bert))
+    exec(*code_blocks(page("using.md"), "python"), variables := {})
+    expected = Reference(tiny_bert, causal=False).score(
+        "The dogs are old.", "pll_word_l2r", (9, 12)
+    )
+    assert variables["good"] == pytest.approx(expected, rel=1e-4)
+    assert variables["halved"].shape == (2,)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxprobe import JaxprobeError
+from jaxprobe import JaxprobeError, run
 from jaxprobe.data.task_files.pairs import Pair, read_pairs
 from jaxprobe.runs.configs import load_config
 from jaxprobe.tasks import minimal_pairs
@@ -116,8 +116,14 @@ def test_labels_are_tidied_and_a_pair_without_one_is_kept(tmp_path):
     assert [pair.label for pair in task.pairs] == [*["plural"] * 3, "", "singular"]
 
 
-def test_transfer_asks_whether_pairs_are_translations(tmp_path):
+def test_transfer_asks_whether_pairs_are_translations(tiny_bert, tmp_path):
     lines = [f"{code} {n},{code} {n}s,{code}" for code in ("en", "de") for n in range(9)]
     path = write(tmp_path / "pairs.csv", "\n".join(["good,bad,language", *lines]))
     with pytest.raises(JaxprobeError, match="translations of each other"):
-        tasks_of(path, analyses=["transfer"])
+        run(
+            "minimal_pairs",
+            task_data=path,
+            encoders=[tiny_bert],
+            analyses=["transfer"],
+            out=tmp_path / "run",
+        )

@@ -63,3 +63,16 @@ def save_planted(folder):
     model.lm_head.weight[1:3, 4] = torch.tensor([-1, 1])
     model.save_pretrained(folder)
     return folder
+
+
+def write_for_the_manual(folder):
+    """The files that docs/using.md names."""
+    pairs = letter_pairs()
+    pairs.query("language == 'en'").to_csv(folder / "subject_number.csv")
+    pairs.drop(columns="word").to_csv(folder / "number_across_languages.csv")
+    for name in ("blimp/data", "clams/de_evalset"):
+        (folder / name).mkdir(parents=True)
+    few = pairs[["good", "bad"]].head(6)
+    few.to_json(folder / "blimp/data/anaphor_gender_agreement.jsonl", orient="records", lines=True)
+    lines = (f"True\t{good}\nFalse\t{bad}\n" for good, bad in few.to_numpy())
+    (folder / "clams/de_evalset/simple_agrmt.txt").write_text("".join(lines))

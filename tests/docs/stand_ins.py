@@ -7,6 +7,7 @@ import tarfile
 from jaxprobe.data.languages import three_letter_code
 from jaxprobe.encoders.torch.elmo_files import _NUMBERS
 from jaxprobe.tasks.typology import PAIRED_LANGUAGES
+from tests.causal.toys import write_for_the_manual
 from tests.runs import toy_world
 from tests.support import command, sample_texts
 from tests.tasks.building.treebanks import toy_treebank, write_treebank
@@ -26,6 +27,7 @@ def write_inputs(folder, table):
     toy_world.write(folder)["corpus"].rename(folder / "tatoeba-112")
     (folder / "mine.csv").write_text(table)
     _write_tables(folder)
+    write_for_the_manual(folder)
     _write_word_task(folder / "word-tasks/morphology/case_noun/Finnish", treebank[:36])
     (folder / "sentences.txt").write_text("\n".join(sample_texts(1)), "utf-8")
     _write_tatoeba(folder / "tatoeba")

@@ -20,7 +20,7 @@ from jaxprobe.analyses.causal.cases import Cases, apart_from, cases_of, partners
 from jaxprobe.analyses.causal.directions import Directions, Kind
 from jaxprobe.analyses.causal.scoring import ScoringKeys, in_lots, scorer_of
 from jaxprobe.analyses.general import transfer
-from jaxprobe.config.settings import Config, _as_list
+from jaxprobe.config.settings import Config
 from jaxprobe.data.languages import select_languages
 from jaxprobe.encoders.base import Readout
 from jaxprobe.encoders.edits import Variant
@@ -35,13 +35,12 @@ _ROWS_PER_FIT = 2048
 _TESTS_PER_JOB = 256
 # Layers are fitted together, as far as their covariances fit in this.
 _FITTING_BYTES = 2**29
+_Several = BeforeValidator(lambda value: [value] if isinstance(value, str | int | float) else value)
 
 
 class Keys(ScoringKeys, frozen=True):
-    intervention: Annotated[tuple[Kind, ...], Field(min_length=1), BeforeValidator(_as_list)] = (
-        "mirror",
-    )
-    steer_by: Annotated[tuple[float, ...], Field(min_length=1), BeforeValidator(_as_list)] = (-1, 1)
+    intervention: Annotated[tuple[Kind, ...], Field(min_length=1), _Several] = ("mirror",)
+    steer_by: Annotated[tuple[float, ...], Field(min_length=1), _Several] = (-1, 1)
     random_edits: PositiveInt = 5
 
     fixed_keys = ("scoring", "random_edits")
@@ -108,7 +107,7 @@ class _Sweep:
             own = own.assign(partner=partners_of(own) if "swap" in self.keys.edits else -1)
             if "swap" in self.keys.edits and (self.cases.kind == "words" or own.partner.max() < 0):
                 raise JaxprobeError(
-                    f"A swap needs one word in each row, and a row of the same group with another "
+                    "A swap needs one word in each row, and a row of the same group with another "
                     f"label. {name} has none in {target}. Add a group column, or use mirror."
                 )
             for source in (code for code in trained if code in wanted):
@@ -118,6 +117,11 @@ class _Sweep:
                     self.study.note(
                         f"intervene leaves out test rows of {name} that share a group or sentence "
                         f"with training rows in {source}. Each row's n says how many are left."
+                    )
+                if self.cases.kind == "word" and kept.link.isin(self.fitted_on[source].link).any():
+                    self.study.note(
+                        f"In the given splits of {name}, some test rows edit a word that training "
+                        "has too. An effect may then be that of the word, and not of its label."
                     )
                 if len(kept):
                     found[source, str(target)] = kept
