@@ -45,12 +45,13 @@ def compare_pairs(bench: Bench, path: Path | None, count: int, sweeps: bool) -> 
         mirror = Edit(layer, direction.T, -2 * direction / np.square(direction).sum())
         edits += [mirror, *map(mirror.at_random, range(_CONTROLS))]
 
-    def ours() -> np.ndarray:
-        variants = [[edit] if edit else [] for edit in edits]
+    def ours(chosen: Sequence[Edit | None] = edits) -> np.ndarray:
+        variants = [[edit] if edit else [] for edit in chosen]
         scores = scorer.score(sentences, variants, Where("word", words) if sweeps else Where())
         return scores[:, ::2] - scores[:, 1::2]
 
-    first_pass_seconds, _ = timed(ours)
+    # The edits of the lowest layer and the top two compile all that the others need.
+    first_pass_seconds, _ = timed(lambda: ours(edits[:2] + edits[2:][-2 * (1 + _CONTROLS) :]))
     peer = Hooked(encoder.checkpoint.folder, encoder.causal, config.dtype, bench.peer_device)
     unedited = functools.partial(peer.margins, sentences, words, [None])
     unedited(_BATCH_SIZES[2], bench.thread_counts[0])  # warms it up
@@ -65,7 +66,7 @@ def compare_pairs(bench: Bench, path: Path | None, count: int, sweeps: bool) -> 
         peer=bench.peer_title(
             f"transformers{hooks}, length-sorted, batches of {size}, {threads} thread(s)"
         ),
-        first_pass_seconds=first_pass_seconds,
+        first_pass_seconds=None if sweeps else first_pass_seconds,
         seconds=seconds["jaxprobe"],
         peer_seconds=seconds["transformers"],
         difference=float(np.abs(results["jaxprobe"] - results["transformers"]).max()),

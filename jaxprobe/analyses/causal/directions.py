@@ -44,8 +44,8 @@ class Directions(NamedTuple):
         lengths = (self.weights * self.differences).sum(1)
         return ((states - self.mean) @ self.weights.T - lengths / 2).argmax(1)
 
-    def edit(self, layer: int, kind: Kind, times: float, partners: np.ndarray | None) -> Edit:
-        """`times` is for `steer`. `partners` has a state for each sentence, for `swap`."""
+    def edit(self, layer: int, kind: Kind, times: float, partners: np.ndarray) -> Edit:
+        """`times` is for `steer`. `partners` has a state for each row, for `swap`."""
         if kind == "steer":
             step = np.diff(self.differences, axis=0)
             return Edit(layer, 0 * step.T, step, offsets=times)
@@ -57,6 +57,5 @@ class Directions(NamedTuple):
             reads = self.weights.T @ mixes[:, : len(is_real)] * is_real
             return Edit(layer, reads @ np.linalg.pinv(basis @ reads), -basis, self.mean)
         if kind == "swap":
-            assert partners is not None
             return Edit(layer, basis.T, -basis, self.mean, (self.mean - partners) @ basis.T)
         return Edit(layer, basis.T, -(2 if kind == "mirror" else 1) * basis, self.mean)

@@ -219,8 +219,9 @@ class _Sweep:
         sentences, where = self.cases.to_score(tests)
         sides, variants = len(sentences) // len(tests), list[Variant]([()])
         for layer, (kind, times) in itertools.product(self.layers, self.keys.edits.values()):
-            others = states[layer][len(rows) :].repeat(sides, 0) if is_swapped else None
-            edit = fits[layer].edit(layer, kind, times, others)
+            edit = fits[layer].edit(layer, kind, times, states[layer][len(rows) :])
+            if kind == "swap":  # a pair's sentences share a pass only if their offsets are equal
+                edit = edit._replace(offsets=np.repeat(edit.offsets, sides, 0))
             seeds = (
                 [self.study.config.sample_seed, layer, n] for n in range(self.keys.random_edits)
             )
