@@ -7,11 +7,12 @@ import jax
 import numpy as np
 import pytest
 
-from jaxprobe.analyses.general import retrieval
+from jaxprobe.analyses.general import retrieval, similarity
 from jaxprobe.analyses.held_out import ridge as held_out_ridge
 from jaxprobe.probes import collapse, erasing, programs, ridge, waves
 from jaxprobe.probes.job import MinusCentroid
 from jaxprobe.system import devices as tuning
+from jaxprobe.vectors import table
 from tests.probes.as_accelerator import as_accelerator
 from tests.support import cluster_job, devices, number_job, scheduler, tree_job
 
@@ -47,9 +48,9 @@ def lowered(monkeypatch):
             modules.setdefault(jitted.__name__, []).append(module)
 
     def prepare(job, **options):
-        table = waves.VectorTable(job.vectors, tuning.mesh_of(devices(2)))
+        vectors = waves.VectorTable(job.vectors, tuning.mesh_of(devices(2)))
         jobs = [dataclasses.replace(job, seed=seed) for seed in range(4)]
-        scheduler(**options).prepare(jobs, table)
+        scheduler(**options).prepare(jobs, vectors)
         for program in programs._programs.values():
             program.result()
         return modules
@@ -96,7 +97,8 @@ def test_the_closed_form_fits_lower(platform):
         (ridge.linear_outputs, {"kernel0": rows, "bias0": row}, rows),
         (held_out_ridge.add_scatter, square, rows, square, places, row),
         (held_out_ridge.kernels_without, places < 2, [square] * 2, [square] * 2, halves, 0.3, row),
-        (retrieval.nearest_by_cosine, np.ones((2, 1024, 8)), halves, 5),
+        (retrieval.nearest_by_cosine, np.ones((1024, 8)), square, 5, 5),
+        (similarity.normalised, square, 5),
     ]
     with tuning.precisely(), jax.enable_x64(platform != "tpu"):
         for function, *arguments in calls:
@@ -104,7 +106,7 @@ def test_the_closed_form_fits_lower(platform):
         for function, *arguments in (
             (ridge.solve, square, square, 0.3),
             (held_out_ridge.dual_map, (halves, halves), places, places),
-            (waves.take_rows, rows, places),
+            (table._take, rows, places),
         ):
             assert matmul_precisions(function, platform, *arguments) == set()
 

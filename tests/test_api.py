@@ -26,6 +26,7 @@ def test_the_public_names():
         "read_predictions",
         "read_results",
         "run",
+        "score",
     ]
     assert all(callable(getattr(jaxprobe, name)) for name in jaxprobe.__all__)
 

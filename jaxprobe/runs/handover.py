@@ -31,9 +31,10 @@ def divide(jobs: Sequence[AnyJob], count: int) -> list[int]:
         return [0] * len(jobs)
     kinds: dict[type, dict[object, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
     for job in jobs:
-        kinds[type(job)][matrices_of(job)][_work_id(job)] = (
-            1 if isinstance(job, Calculation) else job.work
-        )
+        # An erased copy of a layer goes where the layer is.
+        matrices = matrices_of(job)
+        encoded = tuple(matrix for matrix in matrices if matrix.origin) or matrices
+        kinds[type(job)][encoded][_work_id(job)] = 1 if isinstance(job, Calculation) else job.work
     worker_of = {}
     for by_vectors in kinds.values():
         work = {name: size for group in by_vectors.values() for name, size in group.items()}

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from jaxprobe.analyses.base import Study
+from jaxprobe.analyses.base import Study, Trial
 from jaxprobe.analyses.registry import ANALYSES
 from jaxprobe.config.probes import ProbeSettings
 from jaxprobe.config.settings import Config
 from jaxprobe.encoders.base import Readout
+from jaxprobe.probes.job import Job
 from jaxprobe.results.tables import Row
 from jaxprobe.tasks.paired import draw_sample, paired_task
 from jaxprobe.tasks.sources.base import Experiment
@@ -50,11 +51,20 @@ def study_of(feature, signals, items=SAMPLE, **settings):
     return Study(experiment, "planted", len(signals) - 1, items, tasks, list(vectors), vectors)
 
 
+def findings_of(trials):
+    """Through every round, and without the baselines."""
+    trials, findings = [trial for trial in trials if trial.key.encoder == "planted"], []
+    probes = [job for trial in trials for job in trial.jobs if isinstance(job, Job)]
+    fitted = dict(zip(probes, scheduler().outcomes(probes), strict=True))
+    for trial in trials:
+        outcomes = [fitted[job] if job in fitted else job.compute() for job in trial.jobs]
+        for found in trial.score(trial, outcomes):
+            findings += findings_of([found]) if isinstance(found, Trial) else [found]
+    return findings
+
+
 def analyse(name, study):
-    trials = list(ANALYSES[name].plan(study))
-    outcomes = iter(scheduler().outcomes([job for trial in trials for job in trial.jobs]))
-    findings = [trial.score(trial, [next(outcomes) for _ in trial.jobs]) for trial in trials]
-    return [row for found in findings for row in found if isinstance(row, Row)]
+    return [row for row in findings_of(ANALYSES[name].plan(study)) if isinstance(row, Row)]
 
 
 def values(rows, metric, by, **where):

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxprobe.analyses.typology import geometry
@@ -8,6 +9,7 @@ from tests.analyses.planted import (
     SAMPLE,
     analyse,
     directions,
+    findings_of,
     study_of,
     value_signal,
     values,
@@ -85,8 +87,10 @@ def test_geometry_separates_languages_only_where_they_differ():
     languages = ["uk", "da", "de"]
     settings = GeometrySettings(sentences=150, languages=languages)
     study = study_of("47A", [0, directions(PAIR_NUMBER)], geometry=settings)
-    mixed, apart = (geometry.project(study, readout) for readout in study.readouts)
-    for (rows, points), expected in ((mixed, 1 / 3), (apart, 1)):
+    for trial, expected in zip(geometry.plan(study), (1 / 3, 1), strict=True):
+        *rows, (table, lines) = findings_of([trial])
+        points = pd.DataFrame(lines, columns=table.columns)
+        points = points.astype(dict.fromkeys(points.filter(regex=r"^(pc|tsne)\d"), float))
         assert points.language.value_counts().to_dict() == dict.fromkeys(languages, 50)
         assert not np.isin(points.id, SAMPLE.ids[SAMPLE.is_validation]).any()
         share = values(rows, "same_language_neighbours", "layer").item()

@@ -63,5 +63,6 @@ def test_a_language_that_was_not_solved_is_marked():
 def test_the_trained_probe_is_reused():
     study = study_of("47A", [SIGNAL])
     names = ["probe", "self_neutralise", "cross_neutralise", "unseen"]
-    ids = [trial.jobs[0].probe_id for name in names for trial in ANALYSES[name].plan(study)]
+    trials = [trial for name in names for trial in ANALYSES[name].plan(study)]
+    ids = [job.probe_id for trial in trials for job in trial.jobs]
     assert (len(ids), len(set(ids))) == (4, 1)

@@ -92,7 +92,7 @@ def test_the_verdict_is_the_same_from_a_checkpoint_and_another_host(tmp_path):
     jobs, handover = [unchecked, job], Handover(tmp_path, Hosts())
     for sent in zip(jobs, loading.outcomes(jobs), strict=True):
         handover.send(*sent)
-    received = dict(handover.receive(dict(enumerate(jobs))))
+    received = dict(handover.receive(dict(enumerate(jobs)), removes=True))
     assert (received[0].collapse, received[1].collapse, loading.steps) == (None, fresh.collapse, 0)
     assert fresh.collapse
     assert received[1].validation_score == fresh.validation_score

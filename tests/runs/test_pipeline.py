@@ -105,8 +105,17 @@ def test_extending_a_folder_equals_running_it_all_at_once(run, tiny_bert, tiny_x
 
 
 def test_every_analysis_from_one_encoding(run, tmp_path):
+    elsewhere = {
+        "mdl",
+        "leace",
+        "compare",
+        "similarity",
+        "sparse",
+        "lens",
+        "language_neurons",
+    }
     options = {
-        "analyses": [name for name in offered("paired") if name not in ("mdl", "leace", "compare")],
+        "analyses": [name for name in offered("paired") if name not in elsewhere],
         "layers": [0, 2],
         "pooling": ["mean", "first"],
         "sentences": 110,

@@ -26,6 +26,7 @@ from jaxprobe.results.views import View
 from jaxprobe.tasks.labelled import LabelledTask
 from jaxprobe.tasks.sources.base import Headline
 from jaxprobe.tasks.task import Split
+from jaxprobe.vectors.encoding import ByReadout
 
 
 class Keys(Settings, frozen=True):
@@ -61,9 +62,7 @@ def plan_erase(study: Study[LabelledTask]) -> Iterator[Trial[LabelledTask]]:
             raise JaxprobeError(
                 f"Every training sentence of {concept} is another task's test sentence."
             )
-        vectors = {
-            key: ErasedVectors(own, fitted_on, classes) for key, own in study.vectors.items()
-        }
+        vectors = ByReadout(lambda key: ErasedVectors(study.vectors[key], fitted_on, classes))
         return dataclasses.replace(study, vectors=vectors, selections={})
 
     for task in (task for task in study.tasks if task.name != concept):
