@@ -100,9 +100,12 @@ def gemma(tmp_path_factory):
 @pytest.mark.parametrize("name", MODELS)
 def test_each_family_matches_transformers_and_keeps_its_key_from_pytorch(name, tmp_path):
     encoder, in_pytorch = load(save(name, tmp_path)), bridged(tmp_path)
-    reference = reference_vectors(tmp_path, TEXTS, 64)
+    # Shortest first, since transformers keeps a longer text's dynamic scaling for the next.
+    texts = sorted(TEXTS, key=encoder.tokenizer.count)
+    scaled_lengths = {"mistral": 2 * 64, "qwen2": 4 * 40}
+    reference = reference_vectors(tmp_path, texts, scaled_lengths.get(name, 64))
     assert encoder.backend == "flax"
-    assert worst_error(our_vectors(encoder, TEXTS, reference), reference) < TOLERANCE
+    assert worst_error(our_vectors(encoder, texts, reference), reference) < TOLERANCE
     for attribute in ("fingerprint", "arithmetic", "causal", "max_tokens"):
         assert getattr(encoder, attribute) == getattr(in_pytorch, attribute)
 

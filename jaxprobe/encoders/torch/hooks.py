@@ -159,6 +159,7 @@ def _find_sites(block: _Call, calls: list[_Call]) -> dict[Site, tuple[str, bool]
         if call.name.startswith(prefix) and not list(call.module.children())
     ]
     leaves = [call for call in leaves if call.input is not None and call.output is not None]
+    leaves = [call for call in leaves if call.input.is_floating_point()]  # not a table of biases
     denses = [
         n
         for n, call in enumerate(leaves)

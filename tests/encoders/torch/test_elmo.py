@@ -90,9 +90,9 @@ def test_the_built_in_settings_are_the_makers(tmp_path, name):
 
 def test_the_cache_survives_a_new_language_but_not_new_weights(copy, options, cache_dir):
     def newly_encoded(sentences):
-        return store.fill(
-            Encoding(cache_dir, open_elmo(copy.parent, options), "elmo", sentences), [TOP]
-        )
+        encoder = open_elmo(copy.parent, options)
+        encoder.screen(sentences)  # as every run does first
+        return store.fill(Encoding(cache_dir, encoder, "elmo", sentences), [TOP])
 
     assert newly_encoded(GERMAN) == len(GERMAN)
     save_elmo(copy.with_name("ru"), "ru")

@@ -87,7 +87,7 @@ def test_mean_pooling_adds_the_directions(laser1):
 def test_screening_counts_and_long_sentences_are_cut(laser1, monkeypatch):
     monkeypatch.setattr(running, "MAX_RECURRENT_TOKENS", 3)
     sentences = [Sentence(text, "en") for text in ("a 🙂 a", "\u200b", "a 🙂 a a")]
-    empty, truncated, tokens, unknown = map(list, laser1.screen(sentences))
+    empty, truncated, tokens, unknown = map(list, laser1.screen(sentences)[:4])
     assert (empty, truncated) == ([False, True, False], [False, False, True])
     assert (tokens, unknown) == ([3, 0, 4], [1, 0, 1])
     np.testing.assert_allclose(*encode(laser1, sentences[::2], [TOP])[TOP], atol=1e-6)
