@@ -31,15 +31,18 @@ def write_inputs(folder, table):
     _write_word_task(folder / "word-tasks/morphology/case_noun/Finnish", treebank[:36])
     (folder / "sentences.txt").write_text("\n".join(sample_texts(1)), "utf-8")
     _write_tatoeba(folder / "tatoeba")
+    write_for_the_manual(folder)
     (model := folder / "out" / "checkpoint-9000").mkdir(parents=True)
-    return save_bert(model, num_hidden_layers=6)
+    save_bert(model, num_hidden_layers=6)
+    (model / "chat_template.jinja").write_text("{{ messages[0].role }}: {{ messages[0].content }}")
+    return model
 
 
 def write_downloads(downloads):
     _write_tatoeba(downloads / "tatoeba")
     for name in ("wals", "grambank"):
         _write_wals(downloads / name)
-    for name in ("sib200", "udhr"):
+    for name in ("sib200", "udhr-440"):
         toy_world.write(downloads / "toy")["corpus"].rename(downloads / name)
     save_laser1(downloads / "laser")
     for language in ("de", "en", "fi"):
