@@ -129,7 +129,8 @@ def _draw(chart: Heatmaps, left: float, cell: float) -> Figure:
     has_bar_below = bool(scale.title) and scale.is_shared
     below = label_height + 2 * GAP + (LINE + GAP if across else 0)
     below += _BAR_BELOW if has_bar_below else 0
-    top = height = below + sum(sum(_heights(panel)) for panel in panels)
+    name_length = width_of(down) + 2 * GAP
+    top = height = max(below + sum(sum(_heights(panel)) for panel in panels), name_length)
     figure = Figure((figure_width(), height))
 
     def axes_at(x: float, y: float, wide: float, high: float) -> Axes:
@@ -155,7 +156,7 @@ def _draw(chart: Heatmaps, left: float, cell: float) -> Figure:
         for label in axes.get_xticklabels():
             label.set_multialignment("right")
     axes.set_xlabel(across, labelpad=2)
-    middle = (below + height - _heights(panels[0])[0]) / 2
+    middle = min((below + height - _heights(panels[0])[0]) / 2, height - name_length / 2)
     figure.text(GAP / figure_width(), middle / height, down, rotation=90, va="center")
     if has_bar_below:
         place = axes_at(0.55, 2 * LINE + 2.5 * GAP, figure_width() - 1.1, _BAR)

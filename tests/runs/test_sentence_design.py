@@ -95,7 +95,7 @@ def test_a_causal_model_gets_its_first_token_only_by_name(run, tiny_models, tmp_
     assert results.query("metric == 'meaningless'").pooling.tolist() == ["first"]
     assert any("mean nothing" in notice for notice in record["notices"])
     shown = [view.rows for view in views(collect([tmp_path / "first"])) if hasattr(view, "rows")]
-    captions = [getattr(view, "caption", "") for view in views(collect([tmp_path / "first"]))]
+    captions = [getattr(view, "title", "") for view in views(collect([tmp_path / "first"]))]
     assert "first (meaningless)" in str([shown, captions])
     assert set(run("first", **options)[0].pooling) == {"", "first"}  # the folder keeps it
 
