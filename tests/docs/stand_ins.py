@@ -27,7 +27,6 @@ def write_inputs(folder, table):
     toy_world.write(folder)["corpus"].rename(folder / "tatoeba-112")
     (folder / "mine.csv").write_text(table)
     _write_tables(folder)
-    write_for_the_manual(folder)
     _write_word_task(folder / "word-tasks/morphology/case_noun/Finnish", treebank[:36])
     (folder / "sentences.txt").write_text("\n".join(sample_texts(1)), "utf-8")
     _write_tatoeba(folder / "tatoeba")
