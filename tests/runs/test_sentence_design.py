@@ -97,7 +97,7 @@ def test_a_causal_model_gets_its_first_token_only_by_name(run, tiny_models, tmp_
     shown = [view.rows for view in views(collect([tmp_path / "first"])) if hasattr(view, "rows")]
     captions = [getattr(view, "title", "") for view in views(collect([tmp_path / "first"]))]
     assert "first (meaningless)" in str([shown, captions])
-    assert set(run("first", **options)[0].pooling) == {"", "first"}  # the folder keeps it
+    assert set(run("first", **options)[0].pooling) == {"", "first", "last"}  # its rows stay
 
 
 def test_a_file_that_is_skipped_is_noted_in_the_record(run, tasks):
