@@ -150,7 +150,7 @@ def as_encoder(encoder: EncoderLike, config: Config, cache: Path | None = None) 
     return open_encoder(parse_encoder_name(os.fspath(encoder)), options)
 
 
-def _as_sentence(index: int, given: object) -> Sentence:
+def _as_sentence(index: int, given: Any) -> Sentence:
     match given:
         case str():
             sentence = Sentence(given)

@@ -83,7 +83,10 @@ def _pairs(path: Path | None) -> list[Pair]:
         nouns = ("author", "doctor", "farmer", "manager", "officer", "pilot", "student", "teacher")
         places = ("near", "behind", "next to", "in front of")
         pairs = [
-            Pair(*(f"the {noun} {place} the {other}s {verb} {end} ." for verb in ("is", "are")))
+            Pair(
+                f"the {noun} {place} the {other}s is {end} .",
+                f"the {noun} {place} the {other}s are {end} .",
+            )
             for noun, place, other, end in itertools.product(nouns, places, nouns, ("old", "here"))
         ]
     return sorted(pairs, key=lambda pair: text_digest(pair.good))
@@ -99,6 +102,6 @@ def _usable(scorer: Scorer, pairs: Sequence[Pair], sweeps: bool) -> list[Pair]:
         firsts = (pair._replace(span=pair.span or (0, len(pair.good.split()[0]))) for pair in pairs)
         pairs = [pair for pair in firsts if pair.span and pair.span[1] <= pair.differing()[0][0]]
     fits = scorer.can_score([own for pair in pairs for own in _sentences(scorer, pair)])
-    if not (usable := list(itertools.compress(pairs, fits.reshape(-1, 2).all(1)))):
+    if not (usable := list(itertools.compress(pairs, fits[::2] & fits[1::2]))):
         raise JaxprobeError("The encoder can score none of the pairs. Give others with --pairs.")
     return usable

@@ -6,7 +6,7 @@ Pseudo-log-likelihood is from Salazar et al. 2020, and its word-l2r form from Ka
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -133,7 +133,9 @@ class Scorer:
             ).T
             reached = self._reached(variants, lot.items, first, stop)
             run = np.flatnonzero(reached.any(1))
-            edits = Edits([variants[n] for n in run], first, stop, owners, where.kind == "word")
+            edits = Edits(
+                [variants[n] for n in run.tolist()], first, stop, owners, where.kind == "word"
+            )
             values = np.zeros((len(variants), *lot.targets.shape))
             found = self._predict(lot, [self._encoder.depth], edits, reached[run])
             values[run] = found.log_probabilities
@@ -255,6 +257,7 @@ class Scorer:
             stop = place + 1
             while words and stop < len(ids) and words[stop] == words[place]:
                 stop += 1
+            assert self._special is not None
             masked = (*ids[:place], *[self._special] * (stop - place), *ids[stop:])
             mask = range(place, place + 1)
             at_mask = mask if place in edited else range(0)
@@ -267,7 +270,7 @@ class Scorer:
             contexts: dict[object, int] = {}
             half_full: dict[int, int] = {}
             places: dict[tuple[int, int], int] = {}
-            items, targets, scored, size = [], [], [], 0
+            items, targets, scored, size = [], list[Any](), [], 0
             for reading in readings:
                 for copy, predicted in self._copies(reading, where):
                     text = copy._replace(twin=twins[reading.number])
@@ -400,5 +403,6 @@ def _on_host(
     passes: Iterable[tuple[int, EncodedBatch]],
 ) -> Iterator[tuple[int, Int[np.ndarray, "item"], dict[Readout, np.ndarray]]]:
     """The next batch starts before the host waits for this one, so the devices never idle."""
-    for (variant, batch), _ in itertools.pairwise(itertools.chain(passes, [None])):
+    ended: Iterable[Any] = itertools.chain(passes, [None])
+    for (variant, batch), _ in itertools.pairwise(ended):
         yield variant, batch.indices, batch.on_host()

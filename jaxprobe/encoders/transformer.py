@@ -211,12 +211,9 @@ class PretrainedEncoder(Encoder):
                 own
             ]
         for batch in self._run(tokens, others, needed):
-            indices, vectors = batch.indices, batch.on_host()
+            indices, joined = batch.indices, batch.on_host() | {own: finished[batch.indices]}
             wanted = slice(None) if needed is None else needed[indices]
-            vectors[own] = finished[indices]
-            yield EncodedBatch(
-                indices[wanted], {key: rows[wanted] for key, rows in vectors.items()}
-            )
+            yield EncodedBatch(indices[wanted], {key: rows[wanted] for key, rows in joined.items()})
 
     def _tokenise_for_modules(self, sentences: Sequence[Sentence]) -> tuple[Tokenised, int]:
         """As sentence-transformers does. Also returns how many leading tokens are not pooled."""

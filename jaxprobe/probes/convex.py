@@ -211,7 +211,7 @@ def _stretch(shape: Shape, problem: Problem, space: Space, table: Array, search:
                 kernel = along @ space.axes.T
         return centred(jnp.concatenate([kernel, bias / curvature], -1))
 
-    def iterate(_: Array, carry: tuple[Search, Array]) -> tuple[Search, Array]:
+    def iterate(_: Any, carry: tuple[Search, Array]) -> tuple[Search, Array]:
         before, logits = carry
         errors, chances = slopes(logits)
         gradient = backward(errors * shares) + decay * before.weights

@@ -171,7 +171,7 @@ def input_scaling(
 ) -> Weights:
     """Each layer's mean and factor. `read` gives a block's vectors and shares, from a place on."""
 
-    def refine(_: Array, estimate: tuple[Array, Array]) -> tuple[Array, Array]:
+    def refine(_: Any, estimate: tuple[Array, Array]) -> tuple[Array, Array]:
         origin = estimate[0]
 
         def add_block(sums: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:

@@ -285,7 +285,7 @@ def predict_tiles(
             )[1]
 
         if head.objective == "classes":
-            empty = (jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros((1, shape[1])))
+            empty: Any = (jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros((1, shape[1])))
         else:
             rank = (head.class_slots,) if head.objective == "distances" else ()
             empty = (jnp.zeros((*shape, *rank)), jnp.zeros((shape[0], 0)), jnp.zeros((1, 0)))

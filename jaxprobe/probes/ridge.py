@@ -142,7 +142,7 @@ def fit_ridges(jobs: Sequence[Job], table: VectorTable) -> Iterator[tuple[Job, T
 def _weights(job: Job, moments: Moments) -> dict[str, np.ndarray]:
     """W = (Σxx + penalty · mean variance · I)⁻¹ Σxy, as the weights of a linear head."""
     mean, covariance, target_mean, cross_covariance = moments
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     if job.settings.standardise:
         factors = input_factors(mean, covariance.diagonal())
         weights |= {"input_mean": mean[None], "input_factor": factors[None]}

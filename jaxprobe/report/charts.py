@@ -51,7 +51,7 @@ def _curve_panels(chart: CurvePanels) -> Iterator[Figure]:
         titles = list(panels)[chosen]
         down = -(-len(titles) // across)
         height = 0.3 + down * (0.7 + 0.3 * figure_width()) / across**0.5
-        figure, handles = _with_room_for_legend(height, [*lines, *levels]), {}
+        figure, handles = _with_room_for_legend(height, [*lines, *levels]), dict[str, Any]()
         for place, title in enumerate(titles):
             axes = figure.add_subplot(down, across, place + 1)
             handles |= _plot_curves(axes, panels[title], lines, levels)

@@ -80,7 +80,7 @@ def with_own_apostrophes(sentences: pd.DataFrame) -> pd.DataFrame:
     texts = sentences.text.copy()
     for row, line in sentences[texts.str.match(r"'*\s*[=+\-@]").astype(bool)].iterrows():
         if Sentence(f"'{line.text}", line.language).id == int(line.id):
-            texts[row] = f"'{line.text}"
+            texts.at[row] = f"'{line.text}"
     return sentences.assign(text=texts)
 
 

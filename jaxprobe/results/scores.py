@@ -1,6 +1,7 @@
 """Picking scores out of the results, and arranging them for a table or a figure."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -162,7 +163,7 @@ def pivot(
     """Seeds are averaged. Rows and columns come in the order in which they first occur."""
     keys = [index] if isinstance(index, str) else index
     cells = scores.groupby([*keys, columns], sort=False)[values].mean().dropna()
-    table = cells.unstack().reindex(cells.index.droplevel(-1).unique())
+    table = cells.unstack().reindex(cast(pd.MultiIndex, cells.index).droplevel(-1).unique())
     return table[[column for column in scores[columns].unique() if column in table]]
 
 

@@ -63,7 +63,7 @@ class Rounds:
 
     def _shares(self, round_: Round) -> tuple[dict[int, Any], dict[int, Any]]:
         """This host's jobs, and the others'."""
-        own, others = {}, {}
+        own, others = dict[int, Any](), dict[int, Any]()
         for index, host in enumerate(divide(round_.jobs, self._hosts.count)):
             (own if host == self._hosts.index else others)[index] = round_.jobs[index]
         return own, others

@@ -153,7 +153,7 @@ def _tasks(name: str, by_language: dict[str, list[Pair]], config: Config) -> lis
         if _has_probes(config) and count_bundles(training) >= _FEWEST_BUNDLES:
             # Training rows that have no test rows beside them are divided up.
             folds, _ = make_folds(whole.model_copy(update={"resplit": True}), source, data, False)
-        fields = {
+        fields: dict[str, Any] = {
             "suite": SUITE,
             "has_given_splits": not data.unsplit,
             "pairs": by_language[language],

@@ -71,8 +71,8 @@ class Store:
                 self._fill_homes(encoding, list(matrices), lots, later, spare)
             self.writer.flush()
             # Unchanged vectors first, because the others are worked out from them.
-            for table, *copied in sorted(copies, key=lambda copy: not copy[2].origin):
-                table.copy(*copied)
+            for table, start, matrix, rows in sorted(copies, key=lambda copy: not copy[2].origin):
+                table.copy(start, matrix, rows)
             yield
         finally:
             for matrices in homed.values():

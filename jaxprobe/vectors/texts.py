@@ -50,7 +50,7 @@ def encode_texts(
     if code is None:
         raise JaxprobeError(f"{language!r} is not a language code or name.")
     readouts = encoder.readouts(encoder.resolve_layers(layers), [pooling], [site])
-    sentences = [Sentence(text, code, *rest) for text, _, *rest in sentences] if code else sentences
+    sentences = [sentence._replace(language=code) for sentence in sentences] if code else sentences
     spans = [sentence.span for sentence in sentences]
     try:
         screening = encoder.screen(sentences)
@@ -62,7 +62,9 @@ def encode_texts(
                 "means nothing. Choose last, weighted or mean."
             )
         kept = np.flatnonzero(~screening.empty)
-        encoding = Encoding(cache_dir, encoder, label, [sentences[index] for index in kept])
+        encoding = Encoding(
+            cache_dir, encoder, label, [sentences[index] for index in kept.tolist()]
+        )
         if (
             budget is not None
             and (excess := encoder.memory_needed() - budget) > 0

@@ -52,9 +52,9 @@ def score(
 
 
 def _change(key: Row, metric: str, old: np.ndarray, new: np.ndarray, units: Units) -> Iterator[Row]:
-    level = paired = intervals.mean_interval
-    if metric == "accuracy":
-        level, paired = intervals.accuracy_interval, intervals.difference_interval
+    is_share = metric == "accuracy"
+    level = intervals.accuracy_interval if is_share else intervals.mean_interval
+    paired = intervals.difference_interval if is_share else intervals.mean_interval
     for suffix, values, interval in (
         ("", new, level),
         ("_before", old, level),
@@ -75,7 +75,7 @@ def show(runs: Collection) -> Iterator[View]:
     for (task, encoder), own in rows.groupby(["task", "encoder"], sort=False):
         metric = "accuracy" if "accuracy" in set(own.metric) else "loss"
         own = _with_titles(own)
-        panels = {}
+        panels: dict[str, Any] = {}
         for (edit, title), part in own.groupby(["edit", "title"], sort=False):
             panels |= _panels(f"{edit}{title}", part, metric)
         measure = (
@@ -87,7 +87,7 @@ def show(runs: Collection) -> Iterator[View]:
         )
         yield Figure(f"intervene {task} {encoder}", caption, CurvePanels(panels), is_main=True)
         for title, part in own.groupby("title", sort=False):
-            tables.append(_table(f"{encoder} on {task}{title}", part, metric))
+            tables.append(_table(f"{encoder} on {task}{title!s}", part, metric))
     yield from (own._replace(is_main=n < _MOST_TABLES_SHOWN_FIRST) for n, own in enumerate(tables))
 
 

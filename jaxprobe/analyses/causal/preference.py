@@ -87,7 +87,7 @@ def _score(study: Study[Any], trial: Trial[PairTask], outcomes: Sequence[Arrays]
     yield Lines(
         MARGINS, [(*place, *pair[:2], c) for pair, c in zip(task.pairs, cells, strict=True)]
     )
-    yield key.scored("unscored", np.count_nonzero(~is_scored), len(margins))
+    yield key.scored("unscored", int((~is_scored).sum()), len(margins))
     if not is_scored.all():
         study.note(
             f"{key.encoder} cannot score some pairs, which the rows `unscored` count: they are too "

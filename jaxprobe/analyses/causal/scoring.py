@@ -1,6 +1,6 @@
 """What the analyses that run a model's head share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from jaxprobe.analyses.base import Study
 from jaxprobe.config.settings import Settings
@@ -12,7 +12,7 @@ class ScoringKeys(Settings, frozen=True):
     # By default, the one that suits the model.
     scoring: Scoring | None = None
 
-    fixed_keys = ("scoring",)
+    fixed_keys: ClassVar[tuple[str, ...]] = ("scoring",)
 
 
 def scorer_of(study: Study[Any]) -> Scorer:

@@ -239,7 +239,7 @@ def show(runs: Collection) -> Iterator[View]:
     rows = _with_places(rows)
     scores = rows[rows.metric.isin(_CHANCE)]
     chances = rows[rows.metric == "chance"].groupby(["task", "source", "target"]).value.mean()
-    scores = scores.join(chances.rename("chance"), on=chances.index.names)
+    scores = scores.join(chances.rename("chance"), on=["task", "source", "target"])
     scores["chance"] = scores.chance.where(scores.metric == "accuracy", scores.metric.map(_CHANCE))
     best = arrange.best_layers(scores, by=("task", "source"))
     yield from _summary(best[best.source != best.target])

@@ -52,7 +52,7 @@ def _recording_cohort(
     """Otherwise a second run could try other languages until a verdict came out well."""
     task, label = study.tasks[0], study.encoder
     codes = ";".join(np.array(task.level.atlas.codes)[members])
-    earlier = dict(study.earlier.table(_COHORTS).cells()) if study.earlier else {}  # type: ignore[arg-type]
+    earlier = dict(study.earlier.table(_COHORTS).cells()) if study.earlier else {}
     if earlier.get(label, codes) != codes:
         raise JaxprobeError(
             f"The verdicts on {label} in this folder rest on the languages in {_COHORTS.file}. "

@@ -77,7 +77,7 @@ def sweep(
             ]
             for key, rows, columns, found in solved:
                 maps[key][np.ix_(rows, columns)] = np.asarray(found)[: rows.sum(), : columns.sum()]
-    if not all(np.isfinite(part).all() for part in (similarity, *maps.values())):
+    if not (np.isfinite(similarity).all() and all(np.isfinite(own).all() for own in maps.values())):
         raise JaxprobeError("Ridge has no solution for these vectors. Raise ridge_penalty.")
     return Sweep([maps[task.languages.tobytes()] for task in tasks], similarity)
 

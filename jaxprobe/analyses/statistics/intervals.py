@@ -171,7 +171,7 @@ def _worth(
     influences: Values,
     units: Units,
     fewest: float,
-    informative: int,
+    informative: int | np.integer,
     unshown: float = 0.0,
 ) -> float:
     """How many coin flips would give a score from 0 to 1 its variance (Korn & Graubard 1998).

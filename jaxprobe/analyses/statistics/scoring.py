@@ -54,7 +54,7 @@ def accuracy_by_language(task: PairedTask, predictions: Classes) -> dict[str, fl
 
 def units_of(task: LabelledTask, chosen: Chosen) -> Units:
     details = details_of(task)
-    return Units(details["unit"][chosen], is_cross_validated=details["fold"].any())
+    return Units(details["unit"][chosen], is_cross_validated=bool(details["fold"].any()))
 
 
 def over_seeds(rows: Iterable[Row]) -> Iterator[Row]:
@@ -143,7 +143,7 @@ def _score_trees(answers: Answers, chosen: Chosen) -> Iterator[Row]:
         weights = 1 / (counts[lengths] * np.count_nonzero(counts))
         mean = weights @ values
         radius = units_of(task, chosen).radius(weights * (values - mean))
-        row = key.scored("spearman", mean, np.count_nonzero(task.word_numbers[chosen] == 0))
+        row = key.scored("spearman", mean, int((task.word_numbers[chosen] == 0).sum()))
         yield row.within((max(mean - radius, -1), min(mean + radius, 1)))
 
 

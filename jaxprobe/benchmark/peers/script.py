@@ -39,8 +39,10 @@ def run(script: Script) -> list[probes.Trained]:
         raise ValueError(f"{script.source} has nothing to read.")
     items, encoder = script.items, Transformers(script.model)
     texts = [item.text for item in items]
-    encode, given = (encoder.encode_words, items) if items[0].span else (encoder.encode, texts)
-    vectors = encode(given, *script.encoding)  # type: ignore[operator]
+    if items[0].span:
+        vectors = encoder.encode_words(items, *script.encoding)
+    else:
+        vectors = encoder.encode(texts, *script.encoding)
     if not script.trials[0][0][0].settings.l2:
         tasks = [task for ((task,),) in script.trials]
         return probes.plain_loop(

@@ -42,7 +42,7 @@ def fetch_dataset(address: str) -> tuple[Path, str]:
     )
     size = 0
     with contextlib.suppress(Exception):  # the download says what is wrong, or finds its copy
-        size = sum(file.file_size for file in fetch(dry_run=True))  # type: ignore[union-attr]
+        size = sum(file.file_size for file in fetch(dry_run=True))  # type: ignore[attr-defined]
     if size > MAX_BYTES:
         raise JaxprobeError(
             f"{address} has {size:,} bytes, past the limit of {MAX_BYTES:,}. Add one of its "

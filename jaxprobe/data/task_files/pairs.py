@@ -78,7 +78,7 @@ def read_pairs(
     if isinstance(source, Path) and not source.exists():
         raise JaxprobeError(f"There is no {source}.")
     files = list(_files(source, _DEEPEST)) if isinstance(source, Path) else [(name, None, source)]
-    rows, notices, refusals = [], [], []
+    rows, notices, refusals = [], list[str](), []
     for task, split, file in files:
         try:
             is_clams = isinstance(file, Path) and _CLAMS_LINE.match(opening_text(file))

@@ -91,7 +91,7 @@ class SentenceModules:
                 middle = (count + 1) / 2
                 part = (middle * part + skipped * pooled["mean"]) / (middle + skipped)
             parts.append(part)
-        vectors = jnp.concatenate(parts, axis=-1)
+        vectors: Any = jnp.concatenate(parts, axis=-1)
         for step in self._steps:
             if step:
                 vectors = _ACTIVATIONS[step.activation](

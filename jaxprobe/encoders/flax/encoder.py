@@ -196,7 +196,7 @@ class FlaxEncoder(PretrainedEncoder):
         fewest = most // self._mesh.size // _HEAD_SHRINKAGE * self._mesh.size
 
         def predict(states: np.ndarray, targets: np.ndarray) -> Predictions:
-            parts, done = [], 0
+            parts, done = list[Any](), 0
             while (left := len(states) - done) > 0 or not parts:
                 size = most if self._is_accelerated or 4 * left > 3 * most else fewest
                 rows = (array[done : done + size] for array in (states, targets))

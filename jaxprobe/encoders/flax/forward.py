@@ -78,8 +78,8 @@ class Pass:
 class Forward:
     """What is read and edited, for any number of batches."""
 
-    # By name: `blocks.N` or `final_norm`.
-    part: Callable[[str], Callable[..., Any]]
+    # Gives a `Part` by name: `blocks.N` or `final_norm`.
+    part: Callable[[str], Any]
     mesh: jax.sharding.Mesh
     depth: int
     has_final_norm: bool

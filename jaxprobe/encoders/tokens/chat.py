@@ -23,7 +23,8 @@ class ChatTemplate:
                 "or take its tokenizer with +tokenizer=MODEL."
             )
         source = _DATE_CALL.sub(lambda call: repr(f"{_TODAY:{call[2]}}"), settings["chat_template"])
-        self._settings, self._prompt = settings | {"chat_template": source}, prompt
+        self._settings: dict[str, Any] = settings | {"chat_template": source}
+        self._prompt = prompt
         self._opening = self._apply([("user", _MARK)]).find(_MARK)
 
     def text(self, sentence: Sentence) -> str:
@@ -53,7 +54,7 @@ class ChatTemplate:
         from transformers.utils.chat_template_utils import render_jinja_template
 
         try:
-            [text], _ = render_jinja_template(
+            rendered: Any = render_jinja_template(
                 [[{"role": role, "content": content} for role, content in messages]],
                 add_generation_prompt=messages[-1][0] != "assistant",
                 **self._settings,
@@ -63,4 +64,5 @@ class ChatTemplate:
             raise JaxprobeError(
                 f"The model's chat template refuses messages from {roles}: {first_line(error)}"
             ) from error
+        [text], _ = rendered
         return text

@@ -183,7 +183,7 @@ class Tokenizer(abc.ABC):
             for at in itertools.compress(words, self._moved([sentences[at] for at in words])):
                 steps[at] += "|mended offsets"
         template = "|" + digest(self.facts.chat)
-        for at in np.flatnonzero(_has(sentences, "messages")):
+        for at in np.flatnonzero(_has(sentences, "messages")).tolist():
             steps[at] = template
         pairs = zip(sentences, steps, strict=True)
         return b"".join([one.key(language_key(one.language) + step) for one, step in pairs])
@@ -218,9 +218,9 @@ class Tokenizer(abc.ABC):
         is_chat, placed = _has(distinct, "messages") | self.chats, spans + len(self.prompt)
         if is_chat.any():
             chat = ChatTemplate(self.facts.chat, self.prompt)
-            for text in np.flatnonzero(is_chat):
+            for text in np.flatnonzero(is_chat).tolist():
                 strings[text] = chat.text(distinct[text])
-            for word in np.flatnonzero(is_chat[owners]):
+            for word in np.flatnonzero(is_chat[owners]).tolist():
                 placed[word] = chat.span(words[word], strings[owners[word]], spans[word])
         return strings, placed
 
@@ -349,7 +349,7 @@ def _spans(words: Sequence[Sentence]) -> Int[np.ndarray, "word 2"]:
     spans = np.array([word.span for word in words], np.int64).reshape(-1, 2)
     sizes = np.array([len(word.text) for word in words])
     if (is_bad := (spans[:, 0] < 0) | (spans[:, 0] >= spans[:, 1]) | (spans[:, 1] > sizes)).any():
-        text, _, span, *_ = words[is_bad.argmax()]
+        text, _, span, *_ = words[int(is_bad.argmax())]
         raise JaxprobeError(f"The span {span} is not a stretch of the characters of {text!r}.")
     return spans
 
@@ -383,7 +383,7 @@ class FastTokenizer(Tokenizer):
         return np.array(words, np.int64)
 
     @functools.cached_property
-    def _places(self) -> Places:  # type: ignore[override]
+    def _places(self) -> Places:
         return Places(self._splitter, self.facts.unknown_id)
 
     def _moved(self, words: Sequence[Sentence]) -> Bool[np.ndarray, "word"]:

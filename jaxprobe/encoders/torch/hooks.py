@@ -33,8 +33,9 @@ class Anatomy(NamedTuple):
 class _Call(NamedTuple):
     name: str
     module: torch.nn.Module
-    input: torch.Tensor | None
-    output: torch.Tensor | None
+    # Each is a tensor, or None if the module has none.
+    input: Any
+    output: Any
 
 
 def states_in(value: Any) -> Any:

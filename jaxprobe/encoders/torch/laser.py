@@ -162,10 +162,11 @@ class LaserEncoder(Encoder):
         for batch in running.encode_by_length(
             network, ids, readouts, self.depth, self._options, needed
         ):
-            for readout in filter(_adds_directions, batch.vectors):
-                forward, backward = np.split(batch.vectors[readout], 2, axis=1)
-                batch.vectors[readout] = forward + backward
-            yield batch
+            vectors = dict(batch.vectors)
+            for readout in filter(_adds_directions, vectors):
+                forward, backward = np.split(vectors[readout], 2, axis=1)
+                vectors[readout] = forward + backward
+            yield batch._replace(vectors=vectors)
 
     def forget_tokens(self) -> None:
         self._piece_ids.cache_clear()

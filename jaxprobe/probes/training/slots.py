@@ -171,7 +171,7 @@ class Slots:
                         "A probe diverged: its validation loss was never finite. "
                         "Lower its learning_rate, or check the scale of the vectors."
                     )
-                weights = state.best_weights | state.input_scaling | job.target_scaling
+                weights: Any = state.best_weights | state.input_scaling | job.target_scaling
                 counts = int(state.best_epoch), int(state.epochs)
                 probes.append((job, TrainedProbe(weights, *counts, float(state.best_score))))
         return probes

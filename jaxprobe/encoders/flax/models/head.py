@@ -91,7 +91,8 @@ class Head:
                 jnp.where(top > highest, own_best, best),
             ), None
 
-        start = jnp.full(len(x), -jnp.inf), jnp.zeros(len(x)), jnp.ones_like(targets), targets[:, 0]
+        zeros = jnp.zeros(len(x))
+        start: tuple[Array, ...] = (zeros - jnp.inf, zeros, jnp.ones_like(targets), targets[:, 0])
         firsts = jnp.arange(0, len(table), block)
         (highest, total, ranks, best), _ = jax.lax.scan(add_block, start, firsts)
         return Predictions(right - highest[:, None] - jnp.log(total)[:, None], ranks, best)
