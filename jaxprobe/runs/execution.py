@@ -11,8 +11,8 @@ import jax
 
 from jaxprobe.encoders.base import Encoder
 from jaxprobe.probes.calculation import Calculation
-from jaxprobe.probes.checkpoints import Checkpoints
 from jaxprobe.probes.job import Job
+from jaxprobe.probes.training.checkpoints import Checkpoints
 from jaxprobe.probes.training.scheduler import Scheduler
 from jaxprobe.probes.waves import AnyJob, VectorTable, Wave, matrices_of, reads_of
 from jaxprobe.results.folder import CALCULATIONS_FOLDER, PROBES_FOLDER

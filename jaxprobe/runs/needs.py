@@ -9,9 +9,9 @@ from pathlib import Path
 from jaxprobe.encoders.base import Encoder, Readout
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes.calculation import Calculation
-from jaxprobe.probes.checkpoints import Checkpoints
 from jaxprobe.probes.heads import Head
 from jaxprobe.probes.job import Job, distinct
+from jaxprobe.probes.training.checkpoints import Checkpoints
 from jaxprobe.probes.waves import AnyJob, Wave, matrices_of, plan_waves
 from jaxprobe.results.folder import PROBES_FOLDER
 from jaxprobe.runs.plan import Plan, Round

@@ -13,8 +13,8 @@ import numpy as np
 from jaxprobe.analyses.base import Trial
 from jaxprobe.errors import JaxprobeError
 from jaxprobe.probes import applying
-from jaxprobe.probes.checkpoints import Checkpoints
 from jaxprobe.probes.erasing import ErasedVectors
+from jaxprobe.probes.training.checkpoints import Checkpoints
 from jaxprobe.results.folder import PROBES_FOLDER, RunFolder, TableFormat
 from jaxprobe.results.predictions import check_key_columns
 from jaxprobe.results.tables import PROBE_COLUMNS

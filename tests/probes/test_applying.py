@@ -10,7 +10,7 @@ import sklearn.metrics
 import jaxprobe
 from jaxprobe import JaxprobeError
 from jaxprobe.probes.applying import network_of, restore
-from jaxprobe.probes.checkpoints import Checkpoints
+from jaxprobe.probes.training.checkpoints import Checkpoints
 from tests.support import cluster_job, number_job, scheduler, tree_job, with_vectors
 
 

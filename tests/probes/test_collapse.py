@@ -9,8 +9,8 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxprobe
 from jaxprobe.probes import collapse
-from jaxprobe.probes.checkpoints import Checkpoints
 from jaxprobe.probes.metrics import accuracy
+from jaxprobe.probes.training.checkpoints import Checkpoints
 from jaxprobe.runs.handover import Handover
 from jaxprobe.system.hosts import Hosts
 from jaxprobe.tasks.task import Split

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from jaxprobe import JaxprobeError
 from jaxprobe.probes import convex
-from jaxprobe.probes.checkpoints import Checkpoints
+from jaxprobe.probes.training.checkpoints import Checkpoints
 from jaxprobe.tasks.task import Split
 from tests.probes.as_accelerator import as_accelerator
 from tests.support import cluster_job, devices, number_job, scheduler, with_settings, with_vectors

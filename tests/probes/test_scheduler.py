@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from jaxprobe import JaxprobeError
-from jaxprobe.probes import snapshots
-from jaxprobe.probes.checkpoints import Checkpoints
+from jaxprobe.probes.training import snapshots
+from jaxprobe.probes.training.checkpoints import Checkpoints
 from jaxprobe.probes.training.slots import Slots
 from jaxprobe.probes.waves import VectorTable, plan_waves
 from jaxprobe.system.devices import mesh_of

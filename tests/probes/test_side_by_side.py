@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import pytest
 
-from jaxprobe.probes.checkpoints import Checkpoints
 from jaxprobe.probes.job import MinusCentroid
 from jaxprobe.probes.training import layout
+from jaxprobe.probes.training.checkpoints import Checkpoints
 from jaxprobe.tasks.task import Split
 from tests.probes.as_accelerator import as_accelerator
 from tests.support import cluster_job, scheduler, tree_job, with_settings

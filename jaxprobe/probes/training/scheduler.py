@@ -7,12 +7,12 @@ from functools import partial
 
 import jax
 
-from jaxprobe.probes.checkpoints import Checkpoints
 from jaxprobe.probes.convex import Solver, problems_by_shape
 from jaxprobe.probes.job import Finished, Job, Outcome, distinct
 from jaxprobe.probes.prediction import Predictor
 from jaxprobe.probes.programs import runs_on_cpu
 from jaxprobe.probes.ridge import fit_ridges
+from jaxprobe.probes.training.checkpoints import Checkpoints
 from jaxprobe.probes.training.layout import Bucket, layouts
 from jaxprobe.probes.training.slots import Slots
 from jaxprobe.probes.waves import VectorTable, plan_waves

@@ -14,9 +14,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxprobe.probes import snapshots
 from jaxprobe.probes.job import Finished, Job, TrainedProbe
-from jaxprobe.probes.snapshots import Arrays, Snapshot
+from jaxprobe.probes.training import snapshots
+from jaxprobe.probes.training.snapshots import Arrays, Snapshot
 from jaxprobe.probes.training.trainer import JobState
 from jaxprobe.system.background import Worker
 
