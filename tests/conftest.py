@@ -37,15 +37,16 @@ jax.config.update("jax_num_cpu_devices", 8)
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="Also run the slow tests, as CI does.")
+    parser.addoption("--thorough", action="store_true", help="Also run what CI has no time for.")
 
 
 def pytest_collection_modifyitems(config, items):
     """A test that is named, or chosen with -m or -k, runs even if it is slow."""
     is_chosen = config.option.markexpr or config.option.keyword or "::" in "".join(config.args)
-    if not (config.option.slow or is_chosen):
-        slow = [item for item in items if {"slow", "real_weights"} & set(item.keywords)]
-        config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if item not in slow]
+    if not (config.option.thorough or is_chosen):
+        marks = {"thorough"} if config.option.slow else {"thorough", "slow", "real_weights"}
+        config.hook.pytest_deselected(items=[item for item in items if marks & set(item.keywords)])
+        items[:] = [item for item in items if not marks & set(item.keywords)]
 
 
 def pytest_collection_finish():

@@ -15,6 +15,7 @@ from jaxprobe.benchmark import bench, made_up, process
 from jaxprobe.benchmark.peers.encoders import Model, OpenVino, Transformers
 from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.flax.encoder import FlaxEncoder
+from jaxprobe.system.devices import Tuning
 from tests.support import command, sample_texts
 from tests.tiny_models import save_family
 
@@ -158,7 +159,8 @@ def test_scaling(benchmark, runs_in_this_process, monkeypatch):
 
 
 @pytest.mark.slow
-def test_devices(benchmark):
+def test_devices(benchmark, monkeypatch):
+    monkeypatch.setattr("jaxprobe.benchmark.narrow.tuning_for", lambda _: Tuning(4, 256))
     sweep, few = benchmark("--work=devices")["sheets"]
     assert sweep["work"] == "88 probes on 8 simulated devices"
     assert few["work"] == "23 probes on 8 simulated devices"

@@ -43,7 +43,7 @@ def test_run_needs_no_pytorch_and_prints_a_summary(tiny_bert, tmp_path):
     for expected in (
         "[b]",
         "layer 3",
-        "majority",
+        "Majority class",
         "0.462",
         "by layer",
         "demonstration",
