@@ -40,16 +40,10 @@ def test_run_needs_no_pytorch_and_prints_a_summary(tiny_bert, tmp_path):
     flags = [f"--encoders=[b]={tiny_bert}", "--tasks=81A,87A", "--sentences=20", "--set", "seeds=2"]
     done = python(no_torch, "run", f"--out={tmp_path / 'out'}", *flags)
     assert done.returncode == 0, done.stderr
-    for expected in (
-        "[b]",
-        "layer 3",
-        "Majority class",
-        "0.462",
-        "by layer",
-        "demonstration",
-        "model-written",
-    ):
+    for expected in ("[b]", "layer 3", "Majority class", "0.462", "by layer"):
         assert expected in done.stdout
+    for note in ("demonstration", "model-written"):
+        assert (done.stdout + done.stderr).count(note) == 1
 
 
 def test_help_lists_flags_without_importing_jax():
