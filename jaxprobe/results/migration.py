@@ -42,7 +42,7 @@ def upgrade_record(record: Json) -> None:
     for setup in setups:
         design = setup["config"].get("design", "paired")
         own = [config for config in configs if config.get("design", "paired") == design]
-        if corrected := _CORRECTED_DESIGNS.get(design) or _corrected_parts(own):
+        if corrected := _CORRECTED_DESIGNS.get(design) or _corrected_parts(own, record):
             setup["data"][SUPERSEDED] = corrected
             record["notices"].append(
                 f"These results are from jaxprobe 0.1, and {corrected} have since been corrected. "
@@ -84,13 +84,15 @@ def with_own_apostrophes(sentences: pd.DataFrame) -> pd.DataFrame:
     return sentences.assign(text=texts)
 
 
-def _corrected_parts(configs: Sequence[Json]) -> str:
+def _corrected_parts(configs: Sequence[Json], record: Json) -> str:
     """In a design that is otherwise as it was."""
     for config in configs:
         if _has_penalised_linear_probes(config):
             return "its linear probes"
         if "compare" in config["analyses"]:
             return "its comparisons"
+    if any(facts.get("causal") for facts in record.get("encoders", {}).values()):
+        return "causal models' pooling and some of their vectors"
     return ""
 
 

@@ -132,6 +132,15 @@ def test_a_folder_whose_numbers_were_corrected_takes_no_new_rows(name):
     assert files() == before
 
 
+@pytest.mark.parametrize("release", RELEASES)
+def test_no_rows_join_a_causal_models_old_ones():
+    changed = record("paired")
+    changed["encoders"]["tiny"]["causal"] = True
+    Path("runs/paired/run.json").write_text(json.dumps(changed))
+    with pytest.raises(jaxprobe.JaxprobeError, match=r"causal models.*another --out"):
+        jaxprobe.run(out="runs/paired", **facts("paired")["command"])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("release", "name"), [("67f57e4", "sentence"), ("7d66372", "treebank"), ("7d66372", "held_out")]
