@@ -93,7 +93,7 @@ def test_the_closed_form_fits_lower(platform):
     calls = [
         (ridge.add_moments, (row, square, square), rows, row, square, row),
         (erasing.erased_directions, ridge.Moments(row, square, row, square)),
-        (collapse.left_out_predictions, rows, places[:1], places, places, rows[0], 8),
+        (collapse.left_out_predictions(platform), rows, places[:1], places, places, rows[0], 8),
         (ridge.linear_outputs, {"kernel0": rows, "bias0": row}, rows),
         (held_out_ridge.add_scatter, square, rows, square, places, row),
         (held_out_ridge.kernels_without, places < 2, [square] * 2, [square] * 2, halves, 0.3, row),

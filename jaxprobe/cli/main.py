@@ -1,5 +1,6 @@
 """`jaxprobe COMMAND`. Commands import JAX only once their flags are read, so help is quick."""
 
+import atexit
 import contextlib
 import errno
 import gc
@@ -49,6 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if arguments is None:
         # A run makes millions of small objects that last, and collecting would walk them often.
         gc.set_threshold(200_000, 20, 100)
+        atexit.register(gc.freeze)  # or it would walk them all again as Python ends
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # an ASCII terminal must not end a run
     try:

@@ -6,7 +6,6 @@ has seen, and ridge on rows left out of its fit. So doubt favours the probe, and
 noise raise no alarm.
 """
 
-import functools
 from collections.abc import Callable
 
 import jax
@@ -17,6 +16,7 @@ from jaxtyping import Array, Float, Int
 from jaxprobe.probes.heads import class_slots, gather, input_scaling
 from jaxprobe.probes.job import Collapse, Job, remembered
 from jaxprobe.probes.waves import VectorTable
+from jaxprobe.system.devices import jit_by_platform
 from jaxprobe.tasks.task import Split
 from jaxprobe.vectors.matrices import Vectors
 
@@ -79,7 +79,7 @@ class CollapseCheck:
                 _SAMPLE if len(sample) <= _SAMPLE else _LARGE_SAMPLE,
                 self._table.on_devices,
             )
-            self._left_out[key] = left_out_predictions(
+            self._left_out[key] = left_out_predictions(self._table.first_device.platform)(
                 vectors.addressable_data(0),
                 self._table.starts(job),
                 np.resize(sample.rows, size),
@@ -96,7 +96,7 @@ class CollapseCheck:
         return verdict
 
 
-@functools.partial(jax.jit, static_argnames="slots")
+@jit_by_platform(is_intricate=True, static_argnames="slots")
 def left_out_predictions(
     table: Float[Array, "row width"],
     starts: Int[Array, "layer"],

@@ -147,6 +147,8 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     # Lets Adam update its moments in place, instead of copying them at every step.
     "xla_cpu_copy_insertion_use_region_analysis": True,
+    # YNNPACK keeps the products. Its fused sums over rows can be twenty times slower than XLA's.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
 # The trainer compiles about a quarter sooner with these, and its steps are no slower.
 _QUICK_OPTIONS = {

@@ -31,7 +31,7 @@ FIRST_WEIGHTS = jax.jit(
     lambda head, key: head.initial_weights(randomness.weights_key(key)), static_argnums=0
 )
 SHUFFLED = jax.jit(randomness.shuffled)
-KEPT_UNITS = jax.jit(randomness.kept_units, static_argnums=(0, 4))
+DROPOUT_BITS = jax.jit(randomness.dropout_bits, static_argnums=(0, 4))
 
 
 class TorchProbe:
@@ -107,7 +107,8 @@ class TorchProbe:
         count = len(job.train if job.train.lengths is None else job.train.lengths)
         order = np.array(SHUFFLED(job.random_key, epoch, np.arange(count), np.int32(count)))
         for step, start in enumerate(range(0, count, size)):
-            masks = KEPT_UNITS(self.head, job.random_key, epoch, step, size)
+            bits = DROPOUT_BITS(self.head, job.random_key, epoch, step, size)
+            masks = randomness.kept_units(self.head, jax.device_get(bits))
             self.optimizer.zero_grad()
             self.evaluate(job.train, order[start : start + size], masks)[1].mean().backward()
             self.optimizer.step()

@@ -111,7 +111,7 @@ def test_left_out_predictions_match_refitting_scikit_learn(width, gap):
         .argmax()
         for out in np.eye(40, dtype=bool)
     ]
-    found = collapse.left_out_predictions(
+    found = collapse.left_out_predictions("cpu")(
         inputs, np.zeros(1, int), np.arange(40), labels, shares, 8
     )
     assert found.tolist() == expected

@@ -41,7 +41,8 @@ def test_batches_mix_rows_that_lie_together():
 def test_dropout_has_its_rate_and_is_fresh_each_step():
     head = Head.of(cluster_job(hidden=(101,), dropout=0.2))
     steps = [(0, 0), (0, 1), (1, 0)]
-    masks = np.array([randomness.kept_units(head, KEY, *when, 200)[0] for when in steps])
+    bits = (randomness.dropout_bits(head, KEY, *when, 200) for when in steps)
+    masks = np.array([randomness.kept_units(head, own)[0] for own in bits])
     # 20,200 draws each, so 0.015 is five deviations of a mean, and 0.04 of a correlation.
     np.testing.assert_allclose(masks.mean((1, 2)), 0.8, atol=0.015)
     np.testing.assert_allclose(np.corrcoef(masks.reshape(3, -1)), np.eye(3), atol=0.04)

@@ -26,7 +26,7 @@ TASK = Planted((150, 250, 2000))
 X, Y = torch.tensor(TASK.vectors[0]), torch.tensor(TASK.labels[0])
 FIRST_WEIGHTS = jax.jit(Head.initial_weights, static_argnums=0)
 SHUFFLED = jax.jit(randomness.shuffled)
-KEPT_UNITS = jax.jit(randomness.kept_units, static_argnums=(0, 4))
+DROPOUT_BITS = jax.jit(randomness.dropout_bits, static_argnums=(0, 4))
 
 
 class OwnDraws:
@@ -65,7 +65,8 @@ class JobDraws:
         return torch.tensor(np.array(order))
 
     def drop(self, hidden, rate, epoch, step):
-        (kept,) = KEPT_UNITS(self.head, self.key, epoch, step, 64)
+        bits = DROPOUT_BITS(self.head, self.key, epoch, step, 64)
+        (kept,) = randomness.kept_units(self.head, jax.device_get(bits))
         return hidden * torch.tensor(np.array(kept)[: len(hidden)]) / (1 - rate)
 
 

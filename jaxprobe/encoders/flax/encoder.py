@@ -4,6 +4,7 @@ A model that fits keeps its weights on the devices. One that does not is streame
 read, run over a window of batches, and dropped. Both run the same programs on the same batches.
 """
 
+import collections
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -182,11 +183,17 @@ class FlaxEncoder(PretrainedEncoder):
         forward = self._forward(reads, edits, plan.streams)
         languages = embedding_rows(tokenised.languages, self._languages)
         batches = (batch for batch in self._pack(tokenised) if any_needed(needed, batch.items))
+        started = collections.deque[tuple[int, EncodedBatch]]()
         while window := list(itertools.islice(batches, plan.window)):
             for batch in window:
                 self.real_tokens += int(np.count_nonzero(batch.segments != PADDING))
                 self.token_slots += batch.segments.size
-            yield from forward(self._embed(window, languages, plan.streams))
+            for result in forward(self._embed(window, languages, plan.streams)):
+                started.append(result)
+                # The devices have the next batch while the caller fetches this one.
+                if len(started) > (0 if plan.streams else 1):
+                    yield started.popleft()
+        yield from started
 
     def head(self) -> Head:
         streams = self._plan().streams

@@ -67,21 +67,24 @@ def _bits(key: PRNGKeyArray, count: int) -> UInt32[Array, "count"]:
     return x ^ y
 
 
-def kept_units(
+def dropout_bits(
     head: Head,
     job_key: UInt32[Array, "2"],
     epoch: Int[Array, ""],
     step: Int[Array, ""],
     batch_size: int,
-) -> list[Bool[Array, "item _"]]:
-    """One step's dropout mask for each hidden layer."""
-    if not head.dropout:
-        return []
-    masks = []
-    for index, units in enumerate(head.hidden):
-        # Random bits are a tenth of a CPU step, so each 32 serve two units.
+) -> list[UInt32[Array, "item pair"]]:
+    """One step's, for each hidden layer. Drawing is dear, so each 32 bits serve two units."""
+    drawn = []
+    for index, units in enumerate(head.hidden if head.dropout else ()):
         key = _stream(job_key, _DROPOUT, epoch, step, index)
-        words = _bits(key, batch_size * -(-units // 2)).reshape(batch_size, -1)
-        halves = jnp.concatenate([words >> 16, words & 0xFFFF], axis=-1)[:, :units]
-        masks.append(halves >= round(head.dropout * 2**16))
-    return masks
+        drawn.append(_bits(key, batch_size * -(-units // 2)).reshape(batch_size, -1))
+    return drawn
+
+
+def kept_units(head: Head, bits: list[UInt32[Array, "item pair"]]) -> list[Bool[Array, "item _"]]:
+    """The masks. In one kernel with the drawing, a CPU would draw twice and without vectors."""
+    return [
+        jnp.concatenate([own >> 16, own & 0xFFFF], -1)[:, :units] >= round(head.dropout * 2**16)
+        for own, units in zip(bits, head.hidden, strict=False)
+    ]

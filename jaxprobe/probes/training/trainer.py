@@ -241,7 +241,7 @@ class _Batch(NamedTuple):
     rows: Int[Array, "item"]
     labels: Shaped[Array, "item"] | None
     shares: Float[Array, "item"]
-    kept: list[Bool[Array, "item _"]]
+    dropout_bits: list[UInt32[Array, "item pair"]]
     schedule: tuple[Float[Array, ""], Float[Array, ""]]
 
 
@@ -262,13 +262,13 @@ def _draw(layout: Layout, examples: Examples, state: JobState, job: JobInputs, f
     weighted = real if examples.trees else examples.weights[items] * real
     rate = job.learning_rate * (1 if state.rate_factor is None else state.rate_factor)
     counts = state.epochs.astype(jnp.float32) * job.steps_per_epoch + steps + 1
-    kept_units = functools.partial(randomness.kept_units, bucket.head, job.key, state.epochs)
+    bits = functools.partial(randomness.dropout_bits, bucket.head, job.key, state.epochs)
     return _Batch(
         is_real=real[:, 0],
         rows=items if examples.trees else examples.rows[items],
         labels=None if examples.trees else examples.labels[items],
         shares=weighted / jnp.maximum(real.sum(1, keepdims=True), 1).astype(jnp.float32),
-        kept=jax.vmap(lambda step: kept_units(step, bucket.batch_size))(steps),
+        dropout_bits=jax.vmap(lambda step: bits(step, bucket.batch_size))(steps),
         schedule=optimizers.schedule(bucket.optimizer, rate, counts),
     )
 
@@ -289,10 +289,11 @@ def _train(
 
     def take_step(learner: _Learner, batch: Any) -> _Learner:
         vectors = gather(examples.table, job.starts, batch.rows)
+        kept = randomness.kept_units(head, batch.dropout_bits)
 
         def loss(weights: Weights) -> Array:
             weights = weights | state.input_scaling
-            losses, _ = _item_losses(head, weights, job, vectors, batch.labels, batch.kept)
+            losses, _ = _item_losses(head, weights, job, vectors, batch.labels, kept)
             return (losses * batch.shares).sum()
 
         stepped = updated(learner, jax.grad(loss)(learner.weights), batch)
