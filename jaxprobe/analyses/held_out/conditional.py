@@ -6,6 +6,7 @@ spectral randomisation), and the probe is refitted on it. The largest statistic 
 for features and layers together (Westfall & Young 1993).
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from jaxprobe.analyses.held_out.confounds import Confounds, Square
+from jaxprobe.analyses.held_out.areas import rivals
+from jaxprobe.analyses.held_out.confounds import Confounds, Contrasts
 from jaxprobe.analyses.held_out.ridge import LabelMap
 from jaxprobe.analyses.held_out.tasks.features import HeldOutFeature
 
@@ -36,8 +38,10 @@ class Measurements(NamedTuple):
     # The partial correlation, and its mean and deviation over the draws, all as Fisher's z.
     z: Values
     centre: Values
+    # Infinite if the scripts alone decide the labels.
     spread: Values
     # The share of the gap between the classes' scores that remains in the contrasts.
+    # NaN if scripts and areas leave none of the labels.
     retained: Values
     # In deviations: the evidence, and each draw.
     statistic: Values
@@ -68,7 +72,7 @@ class Evidence(NamedTuple):
     def obstacles(self) -> list[str]:
         """With none, the feature counts as encoded."""
         failed = {
-            "confounds": self.retained < LEAST_RETAINED,
+            "confounds": not self.retained >= LEAST_RETAINED,
             "redrawn_labels": self.adjusted_p > ALPHA,
         }
         return [name for name, has_failed in failed.items() if has_failed]
@@ -77,30 +81,6 @@ class Evidence(NamedTuple):
 def draw_signs(draws: int, patterns: int) -> Signs:
     """Fixed draws. More patterns extend fewer."""
     return np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (patterns, draws)).T
-
-
-class Contrasts:
-    """What is left of some languages' values once the confounds are taken out."""
-
-    def __init__(self, units: Int[np.ndarray, "voter"], covariance: Square) -> None:
-        # The scripts of a language are one witness and not two, so their scores are averaged.
-        self._members = (units[:, None] == np.unique(units)).astype(np.float32)
-        self._averaging = self._members / self._members.sum(0)
-        variances, patterns = np.linalg.eigh(self._averaging.T @ covariance @ self._averaging)
-        self.patterns = patterns.astype(np.float32)
-        # Generalised least squares. A language's own variance is 1.
-        self.weights = ((1 + variances) ** -0.5).astype(np.float32)
-
-    def of_labels(
-        self, labellings: Int[np.ndarray, "case voter"], classes: int
-    ) -> Float[np.ndarray, "case class pattern"]:
-        # One-hot labels add up to 1, so one row fewer holds them all.
-        labels = scipy.linalg.helmert(classes).astype(np.float32).T[labellings].mT @ self._averaging
-        return (labels - labels.mean(-1, keepdims=True)) @ self.patterns
-
-    def to_scores(self, map_: LabelMap) -> Float[np.ndarray, "pattern pattern"]:
-        """Takes the patterns of labels to those of their held-out scores."""
-        return (self._members @ self.patterns).T @ map_.T @ (self._averaging @ self.patterns)
 
 
 def measure(
@@ -113,18 +93,22 @@ def measure(
     """For the task's labels, or for others on the same languages.
 
     The effect is given the recorded confounds, which are the same for every encoder and layer.
-    The evidence must also hold given the areas that these vectors draw.
+    The evidence must also hold given the contact and the areas that these vectors show.
     """
     labellings = task.labels[None] if labellings is None else labellings
-    units, among = confounds.units[task.languages], np.ix_(task.languages, task.languages)
-    recorded, drawn = (
-        _measure(map_, labellings, task.classes, Contrasts(units, covariance[among]), signs)
-        for covariance in (confounds.recorded, confounds.with_areas)
-    )
-    # Of labels that follow those areas only traces are left, whose draws vary far too little.
-    widening = np.maximum(recorded.spread / drawn.spread, 1)
-    statistic = np.minimum(recorded.statistic, drawn.statistic / widening)
-    return recorded._replace(statistic=statistic, retained=drawn.retained)
+    units, _, scripts, covariance, with_contact, areas, similarity = confounds.among(task.languages)
+    contrasts, cases = Contrasts(units, covariance, scripts), defaultdict(list)
+    recorded = _measure(map_, labellings, task.classes, contrasts, signs)
+    for case, labels in enumerate(labellings):
+        classes = labels == np.arange(task.classes)[:, None]
+        chosen = rivals(areas, classes, similarity, scripts, contrasts.from_languages)
+        cases[tuple(chosen)].append(case)
+    for key, own in cases.items():
+        stricter = Contrasts(units, with_contact, np.r_[scripts, areas[list(key)]])
+        found = _measure(map_, labellings[own], task.classes, stricter, signs)
+        recorded.statistic[own] = np.minimum(recorded.statistic[own], found.statistic)
+        recorded.retained[own] = found.retained
+    return recorded
 
 
 def _measure(
@@ -138,18 +122,20 @@ def _measure(
     weights, cases = contrasts.weights, len(labels)
     # The first draw flips nothing.
     flips = np.vstack([np.ones_like(weights), signs[:, : len(weights)]])
-    drawn = (labels * weights)[:, None] * flips[:, None]
-    scores = drawn.reshape(-1, len(weights)) @ (to_scores * weights / weights[:, None])
-    drawn, scores = (part.reshape(cases, len(flips), -1) for part in (drawn, scores))
+    drawn = labels[:, None] * flips[:, None]
+    scores = drawn.reshape(-1, len(weights)) @ (to_scores * weights)
+    drawn, scores = (part.reshape(cases, len(flips), -1) for part in (drawn * weights, scores))
     products, left = np.vecdot(scores, drawn), np.vecdot(drawn[:, 0], drawn[:, 0])
-    scale = np.sqrt(np.vecdot(scores, scores) * left[:, None])
-    correlations = products / np.where(scale > 0, scale, 1)
+    has_contrasts, scale = left > _ROUNDING, np.sqrt(np.vecdot(scores, scores) * left[:, None])
+    correlations = has_contrasts[:, None] * products / np.where(scale > 0, scale, 1)
     all_z = np.arctanh(np.clip(correlations, _ROUNDING - 1, 1 - _ROUNDING))
     z, draws = all_z[:, 0], all_z[:, 1:]
-    centre, spread = draws.mean(1), np.maximum(draws.std(1), _ROUNDING)
+    centre = draws.mean(1)
+    spread = np.where(has_contrasts, np.maximum(draws.std(1), _ROUNDING), np.inf)
 
     slope = (labels @ to_scores * labels).sum((1, 2)) / np.square(labels).sum((1, 2))
-    retained = np.divide(products[:, 0] / left, slope, out=np.zeros(cases), where=slope > 0)
+    retained = np.where(has_contrasts, 0, np.nan)
+    np.divide(products[:, 0], left * slope, out=retained, where=has_contrasts & (slope > 0))
     # Draws tend to fall below 0. Beating them is not enough: the effect must be above 0 too.
     statistic = (z - np.maximum(centre, 0)) / spread
     deviations = (draws - centre[:, None]) / spread[:, None]
@@ -170,7 +156,8 @@ def weigh(layers: Sequence[Measurements]) -> list[Evidence]:
     adjusted[order] = _p_values(among_weaker, statistics[order])
     adjusted[order[::-1]] = np.maximum.accumulate(adjusted[order[::-1]])
 
-    radii = np.quantile(np.abs(stacked.deviations).max(0), 1 - ALPHA, axis=1) * spread
+    reaches = np.quantile(np.abs(stacked.deviations).max(0), 1 - ALPHA, axis=1)
+    radii = np.maximum(reaches, _ROUNDING) * spread
     middles = _unbiased(z, centre)
     intervals = np.tanh([middles - radii, middles + radii + _FURTHER_LEAN * spread]).T.tolist()
     needed = np.quantile(among_weaker[-1], 1 - ALPHA) + scipy.special.ndtri(_POWER)

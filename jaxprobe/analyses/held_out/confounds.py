@@ -1,7 +1,8 @@
-"""Ancestry, script and area, as a covariance of languages that uses no labels.
+"""Ancestry, script and area, found without any labels, and taking them out.
 
-Generalised least squares takes them out. What is left are contrasts between languages that are
-related, written alike or close together.
+Scripts and sharply bounded areas are taken out whole. The rest is a covariance of languages, which
+generalised least squares takes out. What is left are contrasts between languages that are written
+alike, and are related or close together.
 """
 
 import itertools
@@ -11,56 +12,100 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float, Int
 
+from jaxprobe.analyses.held_out.areas import Sets, Square, find_areas
+from jaxprobe.analyses.held_out.ridge import LabelMap
 from jaxprobe.analyses.held_out.tasks.atlas import Atlas
-
-Square = Float[np.ndarray, "language language"]
-
 
 # Each confound's variance, where a language's own is 1. The larger, the more fully it is removed.
 # The error rates in docs/results.md are those of these constants.
-_FAMILY, _BRANCH, _LINEAGE, _NEARNESS, _CONTACT, _AREA = 1, 0.5, 10, 30, 100, 1000
-_SCRIPT = _MEAN = 10_000
+_FAMILY, _BRANCH, _LINEAGE, _NEARNESS, _CONTACT = 1, 0.5, 10, 30, 100
 _NEARNESS_KILOMETRES = (1000, 3000)
-_MOST_CLUSTERS = 16
-_LANGUAGES_PER_CLUSTER = 4
-# Outsiders allowed within a region's outline, per member.
-_INTRUDERS = 0.1
+_ROUNDING = 1e-5
 
 
 class Confounds(NamedTuple):
-    """Covariances, without each language's own variance."""
+    """Covariances are without each language's own variance."""
 
     # The scripts of one language have one number.
     units: Int[np.ndarray, "language"]
-    # From the atlas alone.
+    families: Sets
+    scripts: Sets
     recorded: Square
-    # With the borders that one layer's vectors draw, which the atlas does not know.
-    with_areas: Square
+    # These come from one layer's vectors too.
+    with_contact: Square
+    areas: Sets
+    similarity: Square
+
+    def among(self, languages: Int[np.ndarray, "voter"]) -> "Confounds":
+        """An area within one family is left out, since no held-out probe can learn it."""
+        both, families = np.ix_(languages, languages), self.families[:, languages]
+        areas = self.areas[:, languages]
+        return Confounds(
+            self.units[languages],
+            families,
+            self.scripts[:, languages],
+            self.recorded[both],
+            self.with_contact[both],
+            areas[(areas @ families.T).sum(1) > 1],
+            self.similarity[both],
+        )
 
 
 def find_confounds(
     atlas: Atlas, similarity: Square, chosen: Bool[np.ndarray, "language"]
 ) -> Confounds:
     """`similarity` is that of the vectors. Only the chosen languages have a say in the areas."""
+    families, branches, scripts = map(_sets, (atlas.families, atlas.branches, atlas.scripts))
     nearness = [_nearness(atlas, reach) for reach in _NEARNESS_KILOMETRES]
     recorded = (
-        _FAMILY * _same(atlas.families)
-        + _BRANCH * _same(atlas.branches)
+        _FAMILY * (families.T @ families)
+        + _BRANCH * (branches.T @ branches)
         + _LINEAGE * _cosines(atlas.shared_ancestors)
-        + _SCRIPT * _same(atlas.scripts)
         + _NEARNESS * sum(nearness)
-        + _MEAN
     )
     # Languages that are near and have like vectors have probably been in contact.
-    with_areas = recorded + _CONTACT * _cosines(similarity) * nearness[0]
-    among = np.ix_(chosen, chosen)
-    areas = find_areas(similarity[among], Atlas(list(itertools.compress(atlas.languages, chosen))))
-    with_areas[among] += _AREA * (areas.T.astype(float) @ areas)
-    return Confounds(atlas.groups("language"), recorded, with_areas)
+    with_contact = recorded + _CONTACT * _cosines(similarity) * nearness[0]
+    own_atlas = Atlas(list(itertools.compress(atlas.languages, chosen)))
+    found = find_areas(similarity[np.ix_(chosen, chosen)], own_atlas)
+    areas = np.zeros((len(found), len(atlas)), bool)
+    areas[:, chosen] = found
+    units = atlas.groups("language")
+    return Confounds(units, families, scripts, recorded, with_contact, areas, similarity)
 
 
-def _same(groups: Int[np.ndarray, "language"]) -> Square:
-    return groups[:, None] == groups
+class Contrasts:
+    """What is left of languages' values without a covariance, and without each set's own mean."""
+
+    def __init__(self, units: Int[np.ndarray, "voter"], covariance: Square, sets: Sets) -> None:
+        # The scripts of a language are one witness and not two, so their scores are averaged.
+        self._members = _sets(units).T.astype(np.float32)
+        self._averaging = self._members / self._members.sum(0)
+        covariance = self._averaging.T @ covariance @ self._averaging
+        axes, sizes, _ = np.linalg.svd((sets @ self._averaging).T.astype(float))
+        spans = np.hsplit(axes, [np.count_nonzero(sizes > _ROUNDING)])
+        (_, whole), (variances, left) = (np.linalg.eigh(own.T @ covariance @ own) for own in spans)
+        self.patterns = np.c_[spans[1] @ left, spans[0] @ whole].astype(np.float32)
+        # Generalised least squares. A language's own variance is 1.
+        self.weights = np.pad((1 + variances) ** -0.5, (0, len(whole))).astype(np.float32)
+
+    @property
+    def from_languages(self) -> Float[np.ndarray, "voter pattern"]:
+        return self._averaging @ self.patterns * self.weights
+
+    def of_labels(
+        self, labellings: Int[np.ndarray, "case voter"], classes: int
+    ) -> Float[np.ndarray, "case class pattern"]:
+        # One-hot labels add up to 1, so one row fewer holds them all.
+        labels = scipy.linalg.helmert(classes).astype(np.float32).T[labellings].mT @ self._averaging
+        return (labels - labels.mean(-1, keepdims=True)) @ self.patterns
+
+    def to_scores(self, map_: LabelMap) -> Float[np.ndarray, "pattern pattern"]:
+        """Takes the patterns of labels to those of their held-out scores."""
+        return (self._members @ self.patterns).T @ map_.T @ (self._averaging @ self.patterns)
+
+
+def _sets(groups: Int[np.ndarray, "language"]) -> Sets:
+    return np.unique(groups)[:, None] == groups
 
 
 def _cosines(products: Square) -> Square:
@@ -70,34 +115,3 @@ def _cosines(products: Square) -> Square:
 
 def _nearness(atlas: Atlas, kilometres: float) -> Square:
     return np.exp(-0.5 * (atlas.kilometres / kilometres) ** 2) * atlas.located
-
-
-def find_areas(
-    similarity: Float[np.ndarray, "language language"], atlas: Atlas
-) -> Bool[np.ndarray, "area language"]:
-    """The large clusters of the languages' vectors that have a territory to themselves.
-
-    A smooth function of location cannot follow a sharp border. So the borders that the vectors
-    themselves draw are found here, without the labels, and treated as confounds too.
-    """
-    lengths = similarity.diagonal()
-    distances = np.sqrt(np.maximum(lengths[:, None] + lengths - 2 * similarity, 0))
-    tree = scipy.cluster.hierarchy.ward(distances[np.triu_indices(len(atlas), 1)])
-    nodes = list(np.eye(len(atlas), dtype=bool))
-    merges = tree[:, :2].astype(int)
-    for first, second in merges:
-        nodes.append(nodes[first] | nodes[second])
-    splits = min(_MOST_CLUSTERS, len(atlas) // _LANGUAGES_PER_CLUSTER) - 1
-    clusters = [nodes[node] & atlas.located for node in merges[len(merges) - splits :].flat]
-    areas = [cluster for cluster in clusters if _has_own_territory(cluster, atlas)]
-    return np.array(areas, bool).reshape(-1, len(atlas))
-
-
-def _has_own_territory(members: Bool[np.ndarray, "language"], atlas: Atlas) -> bool:
-    if members.sum() < 4:  # too few to enclose anything
-        return bool(members.any())
-    # The outline on the globe is where the cone from the Earth's centre meets the surface.
-    cone = scipy.spatial.ConvexHull(np.r_[[[0, 0, 0]], atlas.points[members]], qhull_options="QJ")
-    near_centre = 0.01 * atlas.points[atlas.located & ~members]
-    inside = (near_centre @ cone.equations[:, :3].T + cone.equations[:, 3] < -1e-9).all(1)
-    return bool(inside.sum() <= _INTRUDERS * members.sum())

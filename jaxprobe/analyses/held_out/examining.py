@@ -18,7 +18,7 @@ from jaxprobe.system.devices import one_blas_thread, precisely
 from jaxprobe.system.hashing import digest
 
 # Raise it when a calculation's arrays change, so that stored ones are not reused.
-_VERSION = 1
+_VERSION = 2
 # About this many float32 squares, as wide as the vectors, are held at once.
 _SQUARES_IN_A_FOLD = 24
 

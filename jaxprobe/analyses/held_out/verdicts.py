@@ -22,6 +22,7 @@ from jaxprobe.results.tables import Row
 ENCODED, NOT_SHOWN = "encoded", "not_shown"
 NOT_TESTED, TOO_LITTLE_DATA = "not_tested", "too_little_data"
 CONTROL_SCORE = "control_balanced_accuracy"
+_INSEPARABLE = "its labels cannot be told from scripts and areas"
 
 # What `Cohort.calculation` gave, by the key of a probe: its encoder, layer, pooling and site.
 Layers = Mapping[Row, Arrays]
@@ -153,7 +154,8 @@ class Judge:
         key, size = self._key(task), len(task.languages)
         yield _effect(key, "effect", evidence, size)
         yield key.scored("p_value", evidence.p, size)
-        yield key.scored("retained_share", evidence.retained, size)
+        if not math.isnan(evidence.retained):
+            yield key.scored("retained_share", evidence.retained, size)
         if index in self._tested:
             yield key.scored("adjusted_p_value", evidence.adjusted_p, len(self._tested))
             yield key.scored("detectable_effect", evidence.detectable, size)
@@ -177,7 +179,8 @@ class Judge:
         elif index not in self._tested:
             line = self._line(task, NOT_TESTED, "not in held_out.features")
         else:
-            line = self._line(task, NOT_SHOWN if evidence.obstacles else ENCODED)._replace(
+            note = _INSEPARABLE if math.isnan(evidence.retained) else ""
+            line = self._line(task, NOT_SHOWN if evidence.obstacles else ENCODED, note)._replace(
                 not_shown_to_beat=";".join(evidence.obstacles),
                 adjusted_p_value=evidence.adjusted_p,
                 detectable_effect=evidence.detectable,

@@ -8,20 +8,15 @@ Ridge depends on the vectors only through each fold's kernels, so the worlds are
 import argparse
 import dataclasses
 import functools
+import math
 
 import numpy as np
 import threadpoolctl
 
 import jaxprobe
 from jaxprobe.analyses.held_out import breakdowns, ridge
-from jaxprobe.analyses.held_out.conditional import (
-    Contrasts,
-    Measurements,
-    draw_signs,
-    measure,
-    weigh,
-)
-from jaxprobe.analyses.held_out.confounds import find_confounds
+from jaxprobe.analyses.held_out.conditional import Measurements, draw_signs, measure, weigh
+from jaxprobe.analyses.held_out.confounds import Contrasts, find_confounds
 from jaxprobe.analyses.held_out.tasks.atlas import Atlas
 from jaxprobe.analyses.held_out.tasks.source import load, named_features
 from jaxprobe.data.labels.features import Labels
@@ -34,6 +29,8 @@ from tests.analyses.held_out import histories, worlds
 # These runs share a draw of a world, such as its borders. Each has its own labels.
 RUNS_PER_WORLD = 10
 _TRIES_PER_LABELLING = 8
+# In deviations. Even a feature that is tested alone needs about 1.6.
+_TOO_LITTLE_EVIDENCE = 1.3
 
 
 def changed(folds, change):
@@ -53,10 +50,20 @@ def with_dimensions(folds, values, strength):
 
 def fitted(level, folds, tasks):
     """The tasks' maps, and the confounds."""
-    everyone = np.ones(len(level.atlas), bool)
+    layer = swept(level, folds, tasks)
+    return layer.maps, find_confounds(
+        level.atlas, layer.similarity, np.ones(len(level.atlas), bool)
+    )
+
+
+def swept(level, folds, tasks):
     with precisely():
-        layer = ridge.sweep(folds, tasks, everyone)
-    return layer.maps, find_confounds(level.atlas, layer.similarity, everyone)
+        return ridge.sweep(folds, tasks, np.ones(len(level.atlas), bool))
+
+
+@functools.cache
+def recorded_confounds(level):
+    return fitted(level, [], [])[1]
 
 
 def signs_for(level):
@@ -81,7 +88,7 @@ def false_alarms(level, fit, draw_labels, named=()):
     found = {}
     for task, map_ in zip(level.tasks, maps, strict=True):
         if len(labellings := like(level, task, draw_labels, RUNS_PER_WORLD)):
-            found[task.feature] = measure(map_, task, confounds, signs, labellings)
+            found[task.feature] = measured_quickly(map_, task, confounds, signs, labellings)
     outcomes = []
     for run in range(RUNS_PER_WORLD):
         own = {
@@ -90,6 +97,18 @@ def false_alarms(level, fit, draw_labels, named=()):
         sets = (own.values(), [own[name] for name in named if name in own])
         outcomes.append([*(any_verdict(parts) for parts in sets), len(own)])
     return np.array(outcomes)
+
+
+def measured_quickly(map_, task, confounds, signs, labellings):
+    """Areas only weaken evidence, so they are spared for labellings that have too little anyway."""
+    found = measure(map_, task, confounds._replace(areas=confounds.areas[:0]), signs, labellings)
+    strong = found.z - np.maximum(found.centre, 0) > _TOO_LITTLE_EVIDENCE * found.spread
+    if strong.any():
+        for field, own in zip(
+            found, measure(map_, task, confounds, signs, labellings[strong]), strict=True
+        ):
+            field[strong] = own
+    return found
 
 
 def any_verdict(parts):
@@ -101,35 +120,39 @@ def unrelated(level, folds, random):
 
     They follow ancestry, script and area as closely as before, but no longer the real labels.
     """
-    centring = np.eye(len(level.atlas)) - 1 / len(level.atlas)
-    patterns = np.linalg.eigh(centring @ fitted(level, [], [])[1].recorded @ centring)[1]
+    centring, own = np.eye(len(level.atlas)) - 1 / len(level.atlas), recorded_confounds(level)
+    covariance = own.recorded + 1e4 * (own.scripts.T @ own.scripts)
+    patterns = np.linalg.eigh(centring @ covariance @ centring)[1]
     flip = patterns * random.choice([-1, 1], len(patterns)) @ patterns.T
     return changed(folds, lambda kernel: flip @ kernel @ flip.T)
 
 
-def planted(level, background, task, strength):
-    """The measurement of a feature that is added to the vectors, and the effect that was planted.
-
-    Each held-out score is what the probe reads from the added dimensions, plus noise from the
-    rest. The planted effect is the correlation with noise that does not lean either way.
-    """
+def with_feature(level, background, task, strength):
     values = np.tile(np.bincount(task.labels) / len(task.labels), (len(level.atlas), 1))
     values[task.languages] = np.eye(task.classes)[task.labels]
-    folds = with_dimensions(background, values, strength)
+    return with_dimensions(background, values, strength)
+
+
+def planted(level, background, task, strength):
+    """The measurement of a feature that is added to the vectors."""
+    return measured(level, with_feature(level, background, task, strength), [task])[task]
+
+
+def planted_effect(level, background, task, strength):
+    """Each held-out score is what the probe reads from the added dimensions, plus noise from the
+    rest. The planted effect is the correlation with noise that does not lean either way."""
+    folds = with_feature(level, background, task, strength)
     without_signal = [
         fold._replace(kernels=fold.kernels._replace(test=plain.kernels.test))
         for fold, plain in zip(folds, background, strict=True)
     ]
-    ((map_,), confounds), ((noise_map,), _) = (
-        fitted(level, own, [task]) for own in (folds, without_signal)
-    )
-    among = np.ix_(task.languages, task.languages)
-    contrasts = Contrasts(confounds.units[task.languages], confounds.recorded[among])
+    (map_,), (noise_map,) = (swept(level, own, [task]).maps for own in (folds, without_signal))
+    confounds = recorded_confounds(level).among(task.languages)
+    contrasts = Contrasts(confounds.units, confounds.recorded, confounds.scripts)
     labels = contrasts.of_labels(task.labels[None], task.classes)
     signal, noise = (labels @ contrasts.to_scores(own) for own in (map_ - noise_map, noise_map))
     labels, signal, noise = ((own * contrasts.weights).ravel() for own in (labels, signal, noise))
-    effect = signal @ labels / np.sqrt((labels @ labels) * (signal @ signal + noise @ noise))
-    return measure(map_, task, confounds, signs_for(level)), effect
+    return signal @ labels / np.sqrt((labels @ labels) * (signal @ signal + noise @ noise))
 
 
 def strength_for(effect, level, backgrounds, task):
@@ -137,7 +160,7 @@ def strength_for(effect, level, backgrounds, task):
     low, high = np.log([1e-3, 30])
     for _ in range(7):
         middle = (low + high) / 2
-        found = np.mean([planted(level, own, task, np.exp(middle))[1] for own in backgrounds])
+        found = np.mean([planted_effect(level, own, task, np.exp(middle)) for own in backgrounds])
         low, high = (middle, high) if found < effect else (low, middle)
     return np.exp((low + high) / 2)
 
@@ -151,11 +174,8 @@ def planted_runs(level, backgrounds, tasks, effect):
     outcomes = []
     for task in tasks:
         strength = effect and strength_for(effect, level, backgrounds[:3], task)
-        runs, values = zip(
-            *(planted(level, own, task, strength) for own in backgrounds), strict=True
-        )
-        value = np.mean(values)
-        for found in runs:
+        value = np.mean([planted_effect(level, own, task, strength) for own in backgrounds])
+        for found in (planted(level, own, task, strength) for own in backgrounds):
             among_named, among_all = (
                 judged(found, [others[other] for other in set_ if other is not task])
                 for set_ in (tasks, level.tasks)
@@ -177,16 +197,17 @@ def judged(found, others):
 
 
 def unable_to_pass(level, background):
-    """The features that get no verdict among all the others, at any of four strong signals."""
+    """The features that get no verdict among all the others, at any of four strong signals.
+
+    A star marks those that the results call inseparable from scripts and areas.
+    """
     others = list(measured(level, background, level.tasks).values())
-    return [
-        task.feature
-        for task in level.tasks
-        if all(
-            judged(planted(level, background, task, strength)[0], others).obstacles
-            for strength in (0.3, 30, 0.1, 1)
-        )
-    ]
+    for task in level.tasks:
+        for strength in (0.3, 0.1, 1, 30):
+            if not (found := judged(planted(level, background, task, strength), others)).obstacles:
+                break
+        else:
+            yield task.feature + "*" * math.isnan(found.retained)
 
 
 def seen_vectors(options):
@@ -220,7 +241,10 @@ def report_false_verdicts(level, folds, named, runs, random, strength=0):
                 fit = fitted(level, with_dimensions(folds, means, strength), level.tasks)
             outcomes.extend(false_alarms(level, fit, draw_labels, named))
         any_, any_named, features = np.sum(outcomes, 0)
-        print(f"| {world.__name__} | {features / len(outcomes):.0f} | {any_} | {any_named} |")
+        print(
+            f"| {world.__name__} | {features / len(outcomes):.0f} | {any_} | {any_named} |",
+            flush=True,
+        )
 
 
 def report_planted(level, folds, named, runs, random):
@@ -240,7 +264,7 @@ def main():
     defaults = {"corpus": "sib200", "labels": "grambank", "encoder": "mbert", "layer": 6}
     for name, default in (defaults | {"runs": 100, "draws": 199, "seed": 314}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
-    parser.add_argument("--added", action="store_true", help="add each world to the vectors too")
+    parser.add_argument("--added", type=float, help="each world's strength in the vectors")
     parser.add_argument("--glottolog")
     parser.add_argument("--cache_dir")
     options = parser.parse_args()
@@ -249,7 +273,7 @@ def main():
     print(f"{len(level.atlas)} varieties, {len(level.tasks)} features, {options.runs} runs")
     reports = [report_false_verdicts, report_planted]
     if options.added:
-        reports = [functools.partial(report_false_verdicts, strength=1)]
+        reports = [functools.partial(report_false_verdicts, strength=options.added)]
     with threadpoolctl.threadpool_limits(1):
         for report in reports:
             report(level, folds, named, options.runs, np.random.default_rng(options.seed))

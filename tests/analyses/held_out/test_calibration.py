@@ -124,7 +124,7 @@ def test_the_scores_interval_covers_and_still_excludes_chance(experiment, planti
             calibration.with_dimensions(own, task.labels[:, None], 0.1) for own in backgrounds[:12]
         )
         right = [
-            hits(experiment, task, calibration.fitted(experiment, one, [task])[0][0])
+            hits(experiment, task, calibration.swept(experiment, one, [task]).maps[0])
             for one in folds
         ]
         low, high = np.transpose([resamples(experiment, task).interval(own) for own in right])

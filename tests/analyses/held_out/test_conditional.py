@@ -42,7 +42,8 @@ def measured(level, maps, confounds):
 def test_the_effect_is_the_correlation_under_generalised_least_squares():
     level = level_of(feature=LABELS)
     (map_,), confounds = fitted(level)
-    whitening = np.linalg.inv(scipy.linalg.sqrtm(confounds.recorded + np.eye(48)))
+    scripts = 1e9 * (confounds.scripts.T @ confounds.scripts)  # which takes them out whole
+    whitening = np.linalg.inv(scipy.linalg.sqrtm(confounds.recorded + scripts + np.eye(48)))
     labels = np.eye(3)[LABELS] - np.eye(3)[LABELS].mean(0)
     pair = (whitening @ values for values in (labels, map_ @ labels))
     expected = 1 - scipy.spatial.distance.cosine(*map(np.ravel, pair))
@@ -87,7 +88,7 @@ def test_a_second_script_is_no_second_witness():
     varieties = [one._replace(code=f"{one.code}-{n}") for one in LANGUAGES for n in (1, 2)]
     doubled = level_of(varieties, feature=LABELS[twice])
     both = np.ix_(twice, twice)
-    theirs = type(confounds)(doubled.atlas.groups("language"), *(c[both] for c in confounds[1:]))
+    theirs = confounds.among(twice)
     once, again = measured(level, [map_], confounds), measured(doubled, [map_[both] / 2], theirs)
     assert again.statistic == pytest.approx(once.statistic, rel=1e-3)
 
@@ -97,3 +98,38 @@ def test_vectors_that_are_all_alike_give_no_effect():
     _, confounds = calibration.fitted(level, [], [])
     (evidence,) = conditional.weigh([measured(level, [np.zeros((48, 48))], confounds)])
     assert (evidence.effect, evidence.p, evidence.retained) == (0, 1, 0)
+
+
+def test_labels_that_the_script_decides_get_no_verdict_and_rule_nothing_out():
+    level = level_of(script=np.arange(48) % 2, feature=LABELS)
+    means = np.c_[MEANS, 5 * (np.arange(48) % 2)]
+    by_script, other = conditional.weigh([measured(level, *fitted(level, means))])
+    assert by_script.obstacles == ["confounds", "redrawn_labels"]
+    assert np.isnan(by_script.retained)
+    assert (by_script.effect, by_script.interval, by_script.detectable) == (0, (-1, 1), 1)
+    assert other.obstacles == []
+
+
+_EAST, _NORTH = (np.array([one.location[axis] for one in LANGUAGES]) for axis in (1, 0))
+CORNERS = np.c_[(_EAST < -10) & (_NORTH < 0), (_EAST > 10) & (_NORTH > 0)]
+
+
+@pytest.mark.parametrize("strength", [3, 30])
+def test_two_areas_give_no_verdict_but_one_feature_that_they_share_does(strength):
+    level, noise = level_of(feature=CORNERS.any(1)), np.random.default_rng(3).normal(size=(48, 12))
+    (areas, found), (shared, _) = (
+        (conditional.weigh([measured(level, *fit)])[0], fit[1].areas.tolist())
+        for own in (CORNERS, CORNERS.any(1))
+        for fit in [fitted(level, np.c_[noise, strength * own])]
+    )
+    assert min(areas.effect, shared.effect) > 0.6
+    assert all(corner in found for corner in CORNERS.T.tolist())
+    assert "confounds" in areas.obstacles
+    assert shared.obstacles == []
+
+
+def test_a_value_that_three_distant_languages_have_can_pass():
+    rare = np.isin(np.arange(48), [_EAST.argmin(), _EAST.argmax(), _NORTH.argmax()])
+    level, noise = level_of(feature=rare), np.random.default_rng(3).normal(size=(48, 12))
+    (evidence,) = conditional.weigh([measured(level, *fitted(level, np.c_[noise, 30 * rare]))])
+    assert evidence.obstacles == []
