@@ -99,7 +99,7 @@ def test_the_peer_pools_the_same_words(tiny_bert):
     np.testing.assert_allclose(peer.encode_words(words, 2, 1), list(ours.values()), atol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_whole_run_agrees_with_its_peer(benchmark):
     (whole,) = benchmark("--work=whole_run", "--sweep_sentences=20")["comparisons"]
     assert whole["work"] == "A whole run: 280 sentences, 88 distinct probes"
@@ -116,7 +116,7 @@ def test_a_table_agrees_with_scikit_learn(benchmark, tmp_path):
     assert result["profile"]["accuracy"] > 0.7
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_word_sweep_agrees_with_its_peer(benchmark):
     (words,) = benchmark("--work=words", "--memory_limit=3GB")["comparisons"]
     assert words["work"].endswith("sentences, 4 distinct probes")
@@ -158,7 +158,7 @@ def test_scaling(benchmark, runs_in_this_process, monkeypatch):
     assert more["probe_steps"] > few["probe_steps"]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_devices(benchmark, monkeypatch):
     monkeypatch.setattr("jaxprobe.benchmark.narrow.tuning_for", lambda _: Tuning(4, 256))
     sweep, few = benchmark("--work=devices")["sheets"]
