@@ -24,8 +24,10 @@ _DEAREST_RIVAL = 2
 # The share of the labels' remaining contrasts that a rival must explain.
 _LEAST_EXPLAINED = 0.15
 _MOST_RIVALS = 8
-# Outsiders allowed within a territory's outline, per member.
-_INTRUDERS = 0.1
+# Below this share of the labels' contrasts, the rest is a language or two on a border.
+_LEAST_LEFT = 0.08
+# Other languages within a territory's outline, per member.
+_MOST_HOLES = 0.1
 # The search starts from circles around each language, and around points that are spread over the
 # globe, whose circles cross a dense region in nearly straight lines.
 _SPREAD_CENTRES, _CIRCLE_SIZES = 100, 24
@@ -35,13 +37,17 @@ _ROUNDING = 1e-6
 
 
 def find_areas(similarity: Square, atlas: Atlas) -> Sets:
-    """The territories that would be less plain with any one language more, or one fewer."""
+    """The territories of sets that would be less plain with one language more, or one fewer."""
     if atlas.located.sum() < 4 or not similarity.trace() > 0:
         return np.empty((0, len(atlas)), bool)
     sets = _settled(_circles(atlas), _costs(similarity, np.ones((1, len(atlas)))))
     points = atlas.points[atlas.located]
     sets = sets[~sets.all(1) & _are_in_one_piece(sets[:, atlas.located], points)]
-    return sets[[_has_own_territory(own, points) for own in sets[:, atlas.located]]]
+    holes = np.zeros_like(sets)
+    for hole, members in zip(holes, sets[:, atlas.located], strict=True):
+        hole[atlas.located] = _enclosed(members, points)
+    # An exception within a region is evidence for a feature, so it may not be cut out of it.
+    return _distinct((sets | holes)[holes.sum(1) <= _MOST_HOLES * sets.sum(1)])
 
 
 def rivals(
@@ -50,16 +56,17 @@ def rivals(
     similarity: Square,
     scripts: Sets,
     to_contrasts: Float[np.ndarray, "language contrast"],
-) -> list[int]:
+) -> tuple[int, ...] | None:
     """The areas that best explain a feature's classes, among those that are about as plain.
 
     Any labels are like a few of the many areas by chance. But if the vectors hold the feature
-    itself, it is plainer than those areas are.
+    itself, it is plainer than those areas are. None means that they leave too little to test.
     """
     costs = _costs(similarity, scripts)
     own, theirs = (np.vecdot(sets @ costs, sets) for sets in (classes, areas))
     candidates = np.flatnonzero(theirs <= _DEAREST_RIVAL * own.max())
     labels, borders, chosen = classes @ to_contrasts, areas[candidates] @ to_contrasts, list[int]()
+    whole = np.square(labels).sum()
     while len(chosen) < min(_MOST_RIVALS, len(candidates)):
         lengths = np.sqrt(np.maximum(np.vecdot(borders, borders), _ROUNDING))
         explained = np.square(borders @ labels.T).sum(1) / lengths**2
@@ -69,7 +76,7 @@ def rivals(
         chosen.append(int(candidates[best]))
         unit = borders[best] / lengths[best]
         labels, borders = (part - np.outer(part @ unit, unit) for part in (labels, borders))
-    return chosen
+    return tuple(chosen) if np.square(labels).sum() >= _LEAST_LEFT * whole else None
 
 
 def _costs(similarity: Square, free: Float[np.ndarray, "set language"]) -> Square:
@@ -102,7 +109,7 @@ def _settled(sets: Sets, costs: Square) -> Sets:
 
 
 def _distinct(sets: Sets) -> Sets:
-    return np.array(list({own.tobytes(): own for own in sets}.values()))
+    return sets[list({own.tobytes(): number for number, own in enumerate(sets)}.values())]
 
 
 def _are_in_one_piece(sets: Sets, points: Points) -> Bool[np.ndarray, "set"]:
@@ -118,11 +125,13 @@ def _are_in_one_piece(sets: Sets, points: Points) -> Bool[np.ndarray, "set"]:
     return sets.any(1) & (reached == sets).all(1)
 
 
-def _has_own_territory(members: Bool[np.ndarray, "language"], points: Points) -> bool:
+def _enclosed(
+    members: Bool[np.ndarray, "language"], points: Points
+) -> Bool[np.ndarray, "language"]:
+    """The other languages within their outline."""
     if members.sum() < 4:  # too few to enclose anything
-        return True
+        return np.zeros_like(members)
     # The outline on the globe is where the cone from the Earth's centre meets the surface.
     cone = scipy.spatial.ConvexHull(np.r_[[[0, 0, 0]], points[members]], qhull_options="QJ")
-    near_centre = 0.01 * points[~members]
-    inside = (near_centre @ cone.equations[:, :3].T + cone.equations[:, 3] < -1e-9).all(1)
-    return bool(inside.sum() <= _INTRUDERS * members.sum())
+    heights = 0.01 * points @ cone.equations[:, :3].T + cone.equations[:, 3]
+    return (heights < -1e-9).all(1) & ~members

@@ -41,7 +41,7 @@ class Measurements(NamedTuple):
     # Infinite if the scripts alone decide the labels.
     spread: Values
     # The share of the gap between the classes' scores that remains in the contrasts.
-    # NaN if scripts and areas leave none of the labels.
+    # NaN if scripts and areas leave next to none of the labels.
     retained: Values
     # In deviations: the evidence, and each draw.
     statistic: Values
@@ -101,10 +101,14 @@ def measure(
     recorded = _measure(map_, labellings, task.classes, contrasts, signs)
     for case, labels in enumerate(labellings):
         classes = labels == np.arange(task.classes)[:, None]
-        chosen = rivals(areas, classes, similarity, scripts, contrasts.from_languages)
-        cases[tuple(chosen)].append(case)
-    for key, own in cases.items():
-        stricter = Contrasts(units, with_contact, np.r_[scripts, areas[list(key)]])
+        if (
+            chosen := rivals(areas, classes, similarity, scripts, contrasts.from_languages)
+        ) is None:
+            recorded.statistic[case], recorded.retained[case] = 0, np.nan
+        else:
+            cases[chosen].append(case)
+    for chosen, own in cases.items():
+        stricter = Contrasts(units, with_contact, np.r_[scripts, areas[list(chosen)]])
         found = _measure(map_, labellings[own], task.classes, stricter, signs)
         recorded.statistic[own] = np.minimum(recorded.statistic[own], found.statistic)
         recorded.retained[own] = found.retained

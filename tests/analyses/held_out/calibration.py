@@ -262,7 +262,7 @@ def report_planted(level, folds, named, runs, random):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     defaults = {"corpus": "sib200", "labels": "grambank", "encoder": "mbert", "layer": 6}
-    for name, default in (defaults | {"runs": 100, "draws": 199, "seed": 314}).items():
+    for name, default in (defaults | {"runs": 100, "draws": 199, "seed": 2718}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     parser.add_argument("--added", type=float, help="each world's strength in the vectors")
     parser.add_argument("--glottolog")
