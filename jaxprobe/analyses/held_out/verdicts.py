@@ -22,7 +22,7 @@ from jaxprobe.results.tables import Row
 ENCODED, NOT_SHOWN = "encoded", "not_shown"
 NOT_TESTED, TOO_LITTLE_DATA = "not_tested", "too_little_data"
 CONTROL_SCORE = "control_balanced_accuracy"
-_INSEPARABLE = "its labels cannot be told from scripts and areas"
+_INSEPARABLE = "scripts, and areas in these vectors, explain nearly all its labels"
 
 # What `Cohort.calculation` gave, by the key of a probe: its encoder, layer, pooling and site.
 Layers = Mapping[Row, Arrays]

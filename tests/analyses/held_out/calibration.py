@@ -199,7 +199,7 @@ def judged(found, others):
 def unable_to_pass(level, background):
     """The features that get no verdict among all the others, at any of four strong signals.
 
-    A star marks those that the results call inseparable from scripts and areas.
+    A star marks those whose labels scripts and areas explain.
     """
     others = list(measured(level, background, level.tasks).values())
     for task in level.tasks:
