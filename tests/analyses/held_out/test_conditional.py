@@ -133,3 +133,12 @@ def test_a_value_that_three_distant_languages_have_can_pass():
     level, noise = level_of(feature=rare), np.random.default_rng(3).normal(size=(48, 12))
     (evidence,) = conditional.weigh([measured(level, *fitted(level, np.c_[noise, 30 * rare]))])
     assert evidence.obstacles == []
+
+
+def test_an_exception_within_a_region_is_not_cut_out_of_its_area():
+    east, holed = _EAST > 0, _EAST > 0
+    holed[np.hypot(_EAST - 30, _NORTH).argmin()] = False
+    level, noise = level_of(feature=holed), np.random.default_rng(3).normal(size=(48, 12))
+    areas = fitted(level, np.c_[noise, 30 * holed])[1].areas.tolist()
+    assert east.tolist() in areas
+    assert holed.tolist() not in areas
