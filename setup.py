@@ -31,7 +31,7 @@ setup(
         "jinja2>=3.1.6",
         "langcodes[data]>=3.5",
         "matplotlib>=3.10",
-        "ml_dtypes>=0.5.3",
+        "ml_dtypes>=0.5.3,!=0.7.0",  # which takes over a second to import
         "numpy>=2.2",
         "openpyxl>=3.1.5",
         "pandas>=2.3",
