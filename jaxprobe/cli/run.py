@@ -114,9 +114,9 @@ def _work_done(folder: "RunFolder") -> str:
 
 def _summarise(folder: "RunFolder") -> None:
     from jaxprobe.report.terminal import print_summary
-    from jaxprobe.results.collection import Collection
+    from jaxprobe.report.writing import collected
 
-    print_summary(Collection([folder]))
+    print_summary(collected(folder))
     print(f"Results: {folder.results.path}", flush=True)
 
 

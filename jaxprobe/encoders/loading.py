@@ -9,8 +9,10 @@ from jaxprobe.encoders.flax.encoder import FlaxEncoder
 from jaxprobe.encoders.flax.model import FlaxModel
 from jaxprobe.encoders.given.stored_vectors import StoredVectors
 from jaxprobe.encoders.names import EncoderName
+from jaxprobe.encoders.tokens.tokenizer_files import read_in_helper
 from jaxprobe.encoders.torch.packages import require
 from jaxprobe.errors import JaxprobeError
+from jaxprobe.system.background import Worker
 from jaxprobe.system.files import chosen_cache_folder
 
 
@@ -47,7 +49,10 @@ def open_transformers(checkpoint: Checkpoint, options: EncoderOptions) -> Encode
 
 def _open_model(checkpoint: Checkpoint, options: EncoderOptions) -> Encoder:
     model = FlaxModel(checkpoint, options)
-    if (summary := model.summary) is None:
+    with Worker() as beside:
+        beside.submit(read_in_helper, checkpoint.tokenizer_folder, options.cache_dir)
+        summary = model.summary
+    if summary is None:
         return open_transformers(checkpoint, options)
     return FlaxEncoder(model, summary, options)
 

@@ -1,10 +1,8 @@
-"""A chart as PNG and PDF. As a program, it renders the charts that come on its input."""
+"""A chart as PNG and PDF."""
 
 import contextlib
 import gc
 import io
-import pickle
-import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -49,14 +47,6 @@ def _files(figure: Figure) -> dict[str, bytes]:
     return files
 
 
-def _serve() -> None:
-    # The first figure loads fonts and back ends, so it is drawn before any is waited for.
+def warm_up() -> None:
+    """The first figure loads fonts and back ends, so a helper draws one before any is awaited."""
     render(Curves({"a": pd.DataFrame({"value": [0, 1]})}, {}, "b", "c"), None)
-    with contextlib.suppress(EOFError):
-        while True:
-            pickle.dump(render(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-            sys.stdout.flush()
-
-
-if __name__ == "__main__":
-    _serve()

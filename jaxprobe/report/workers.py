@@ -1,76 +1,62 @@
-"""Rendering charts side by side, where there are cores to spare.
-
-A process that runs JAX must not fork, and multiprocessing's other ways would run the user's script
-again. So each worker is a new program, which ends when its input closes, however the run ends.
-"""
+"""Rendering charts side by side: in this process, and in helpers where that repays their start."""
 
 import contextlib
 import importlib
-import os
-import pickle
-import subprocess
-import sys
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from jaxprobe.results.views import Chart, Rendered
 from jaxprobe.system.devices import core_count
+from jaxprobe.system.helpers import Helper
 
 _RENDERING = "jaxprobe.report.rendering"
-_MOST_WORKERS = 6
-_waiting: list[subprocess.Popen[bytes]] = []
+_MOST_HELPERS = 6
+# A helper takes about as long to start as two charts take to draw. Charts grow with the trials.
+_CHARTS_PER_HELPER, _TRIALS_PER_HELPER = 6, 100
+_waiting: list[Helper] = []
 _lock = threading.Lock()
 
 
-def warm_up() -> None:
+def warm_up(trials: int) -> None:
     """Loads what drawing needs. A run calls it early, on any thread."""
-    with _lock:
-        if not _waiting:
-            _waiting.extend(_start() for _ in range(_worker_count()))
-        if not _waiting:
-            importlib.import_module(_RENDERING)
+    _start_helpers(trials // _TRIALS_PER_HELPER)
+    importlib.import_module(_RENDERING)
 
 
 def render_all(charts: Sequence[Chart], width: float | None) -> list[Rendered]:
-    left, done = deque(enumerate(charts)), {}
+    left, done = deque(enumerate(charts)), dict[int, Rendered]()
 
-    def keep_busy(worker: subprocess.Popen[bytes]) -> None:
-        assert worker.stdin and worker.stdout
-        with contextlib.suppress(IndexError, EOFError, OSError, pickle.UnpicklingError), worker:
-            try:
-                while True:
-                    number, chart = left.popleft()
-                    pickle.dump((chart, width), worker.stdin)
-                    worker.stdin.flush()
-                    done[number] = pickle.load(worker.stdout)
-            finally:
-                worker.kill()
+    def unclaimed() -> Iterator[tuple[int, Chart]]:
+        with contextlib.suppress(IndexError):
+            while True:
+                yield left.popleft()
 
-    warm_up()
-    with _lock, ThreadPoolExecutor(_MOST_WORKERS) as threads:
-        workers, _waiting[:] = _waiting[:], []
+    def keep_busy(helper: Helper) -> None:
+        for number, chart in unclaimed():
+            if (rendered := helper.call(f"{_RENDERING}:render", chart, width)) is None:
+                return
+            done[number] = rendered
+
+    _start_helpers(len(charts) // _CHARTS_PER_HELPER)
+    with _lock:
+        helpers, _waiting[:] = _waiting[:], []
+    render = importlib.import_module(_RENDERING).render
+    with ThreadPoolExecutor(_MOST_HELPERS) as threads:
         try:
-            list(threads.map(keep_busy, workers))
+            busy = threads.map(keep_busy, helpers)
+            for number, chart in unclaimed():
+                done[number] = render(chart, width)
+            list(busy)
         finally:
-            left.clear()
-    # A chart that a worker failed on is drawn here, where its error can be seen.
-    return [
-        done.get(number) or importlib.import_module(_RENDERING).render(chart, width)
-        for number, chart in enumerate(charts)
-    ]
+            for helper in helpers:
+                helper.end()
+    # A chart that a helper failed on is drawn here, where its error can be seen.
+    return [done.get(number) or render(chart, width) for number, chart in enumerate(charts)]
 
 
-def _worker_count() -> int:
-    return min(core_count() // 2, _MOST_WORKERS) if core_count() >= 4 else 0
-
-
-def _start() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", _RENDERING],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
-    )
+def _start_helpers(wanted: int) -> None:
+    with _lock, contextlib.suppress(OSError):  # without them, this process draws everything
+        count = min(wanted, core_count() - 1, _MOST_HELPERS) - len(_waiting)
+        _waiting.extend(Helper(f"{_RENDERING}:warm_up") for _ in range(count))

@@ -101,10 +101,20 @@ def write_report(runs: Collection, out: Path, width: float | None = None) -> Non
 def report_on_run(folder: RunFolder) -> None:
     """At the end of a run, whose results must not seem lost if the report fails."""
     try:
-        write_report(Collection([folder]), folder.path)
+        write_report(collected(folder), folder.path)
     except Exception:
         say(f"The results are saved. `jaxprobe report {folder.path}` tries the report again.")
         raise
+
+
+def collected(folder: RunFolder) -> Collection:
+    """For a run in progress. Once it is complete, its summary and its report share their views."""
+    return _complete_run(folder) if folder.record["complete"] else Collection([folder])
+
+
+@functools.lru_cache(maxsize=1)
+def _complete_run(folder: RunFolder) -> Collection:
+    return Collection([folder])
 
 
 def views(runs: Collection) -> list[View]:

@@ -43,7 +43,7 @@ def run(
     *,
     on_first_results: Hook = lambda folder: None,
     report: Hook = lambda folder: None,
-    warm_up_report: Callable[[], object] = lambda: None,
+    warm_up_report: Callable[[int], object] = lambda trials: None,
 ) -> RunFolder:
     """`opened` has, by label, any encoders that no name can open. Other hosts call `assist`."""
     clock, hosts = Clock(), hosts or Hosts()
@@ -65,7 +65,8 @@ def run(
         folder.record = record
         said |= set(record["notices"])
         if plan.config.report:
-            held.callback(concurrent.futures.wait, [background.start(warm_up_report)])
+            warming = background.start(warm_up_report, len(plan.trials))
+            held.callback(concurrent.futures.wait, [warming])
         execution = held.enter_context(Execution(plan, needs, out, hosts, clock))
         rounds = Rounds(execution, out, hosts, clock, folder)
         rounds.clear()
@@ -83,20 +84,25 @@ def run(
                     say(notice)
             said.update(folder.record["notices"])
 
+        def summarise() -> None:
+            if folder.results:
+                on_first_results(folder)
+
         slow = [trial for trial in plan.trials if trial.is_slow]
         slow += rounds.run(plan.first_round, with_slow=False)
         _finish(plan, folder)
         save()
-        if folder.results:
-            on_first_results(folder)
-        clock.end("score")
         if slow:
+            summarise()
+            clock.end("score")
             rounds.run(Round(slow), with_slow=True)
             save()
         hosts.gather()
         rounds.clear()
         execution.forget_attempt()
         folder.record["complete"] = True
+        if not slow:
+            summarise()
         clock.end("score")
 
         try:

@@ -6,6 +6,7 @@ import inspect
 import json
 import shutil
 import subprocess
+import threading
 from collections import defaultdict
 from types import SimpleNamespace
 
@@ -25,6 +26,7 @@ from jaxprobe.report.terminal import print_summary
 from jaxprobe.results.collection import Choice, collect
 from jaxprobe.results.tables import guarded, unguarded
 from jaxprobe.results.views import Figure, Heatmaps, Panel, Scale, Table
+from jaxprobe.system.helpers import Helper
 from tests.report.cases.general import paired_run, toy_encoder
 from tests.report.layout import drawn_texts, faults
 from tests.runs import toy_tasks, toy_world
@@ -153,17 +155,22 @@ def test_the_papers_figures_are_written(everything):
         assert any(stem.startswith(kind) for stem in stems), kind
 
 
-def test_workers_draw_the_same_files_and_show_their_errors(monkeypatch):
-    values = pd.DataFrame(np.eye(3))
-    wanted = [Heatmaps([Panel(title, values)], Scale("Score")) for title in "ab"]
-    monkeypatch.setattr(workers, "_worker_count", lambda: 0)
+def test_helpers_draw_the_same_files_and_show_their_errors(monkeypatch):
+    wanted = [Heatmaps([Panel(title, pd.DataFrame(np.eye(3)))], Scale("Score")) for title in "abc"]
+    monkeypatch.setattr(workers, "_waiting", [])
     here = workers.render_all(wanted, 4)
-    monkeypatch.setattr(workers, "_worker_count", lambda: 1)
-    with monkeypatch.context() as patch:
-        patch.setattr(charts, "draw", None)  # so that only the worker can
-        assert workers.render_all(wanted, 4) == here
+    monkeypatch.setattr(workers, "core_count", lambda: 2)
+    monkeypatch.setattr(workers, "_CHARTS_PER_HELPER", 1)
+    asked, drawn, call, draw = threading.Event(), [], Helper.call, charts.draw
+    monkeypatch.setattr(Helper, "call", lambda *arguments: asked.set() or call(*arguments))
+    monkeypatch.setattr(
+        charts, "draw", lambda chart: asked.wait(30) and (drawn.append(chart) or draw(chart))
+    )
+    assert workers.render_all(wanted, 4) == here
+    assert len(drawn) < len(wanted)
+    broken = wanted[0]._replace(scale=Scale("Score", colours="no such colours"))
     with pytest.raises(KeyError, match="no such colours"):
-        workers.render_all([wanted[0]._replace(scale=Scale("Score", colours="no such colours"))], 4)
+        workers.render_all([broken, wanted[0]], 4)
 
 
 @needs("pdftotext")
@@ -382,7 +389,7 @@ def test_a_folder_that_is_no_run(everything, record, tmp_path, capsys):
 
 
 def test_a_failing_figure_is_an_error_that_loses_no_results(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(workers, "_worker_count", lambda: 0)
+    monkeypatch.setattr(workers, "_waiting", [])
     monkeypatch.setattr(charts, "draw", lambda chart: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         paired_run(tmp_path / "run", {"a": toy_encoder(0)}, report=True)

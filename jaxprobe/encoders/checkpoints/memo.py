@@ -32,6 +32,11 @@ class Memo:
         newest = max(max(status.st_ctime, status.st_mtime) for status in statuses)
         self.can_be_kept = time.time() - newest > _SETTLING_SECONDS
 
+    @property
+    def was_written(self) -> bool:
+        """It may be out of date all the same."""
+        return self._path.exists()
+
     def read(self) -> Any:
         """None if there is none, or it is out of date or damaged."""
         with contextlib.suppress(OSError):

@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from jaxprobe.encoders.checkpoints.weight_files import read_json
 from jaxprobe.encoders.tokens.layout import FIRST, SECOND, Template
 from jaxprobe.errors import JaxprobeError, first_line
 from jaxprobe.system.hashing import file_digest
+from jaxprobe.system.helpers import call_in_helper
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -72,9 +74,7 @@ class TokenizerFacts(NamedTuple):
 
 def read_tokenizer(folder: Path, cache_dir: Path | None) -> tuple[Any, TokenizerFacts]:
     """As `examine(load_tokenizer(folder))`, but mostly without the seconds that importing takes."""
-    versions = [importlib.metadata.version(name) for name in ("transformers", "tokenizers")]
-    files = [Path(__file__), *sorted(path for path in folder.iterdir() if path.is_file())]
-    memo = Memo(cache_dir, versions, files)
+    memo = _memo(folder, cache_dir)
     if stored := memo.read():
         return _parsed(
             stored["splitter"], stored["facts"]["splits_special_tokens"]
@@ -88,6 +88,24 @@ def read_tokenizer(folder: Path, cache_dir: Path | None) -> tuple[Any, Tokenizer
                 memo.write({"splitter": text, "facts": facts._asdict()})
                 return parsed, facts
     return splitter, facts
+
+
+def read_in_helper(folder: Path, cache_dir: Path | None) -> None:
+    """Has another process import transformers, and leave a new tokenizer for `read_tokenizer`."""
+    if "transformers" not in sys.modules and (folder / "tokenizer.json").exists():
+        memo = _memo(folder, cache_dir)
+        if memo.can_be_kept and not memo.was_written:
+            call_in_helper(f"{__name__}:_remember", folder, cache_dir)
+
+
+def _remember(folder: Path, cache_dir: Path | None) -> None:
+    read_tokenizer(folder, cache_dir)
+
+
+def _memo(folder: Path, cache_dir: Path | None) -> Memo:
+    versions = [importlib.metadata.version(name) for name in ("transformers", "tokenizers")]
+    files = [Path(__file__), *sorted(path for path in folder.iterdir() if path.is_file())]
+    return Memo(cache_dir, versions, files)
 
 
 @functools.lru_cache(maxsize=2)

@@ -4,6 +4,8 @@ import io
 import json
 import os
 import shutil
+import sys
+import time
 
 import pytest
 import sentencepiece
@@ -73,6 +75,17 @@ def test_a_setting_that_changes_the_pieces_is_followed_and_remembered(folder, se
     remembered = opened(folder)
     assert our_ids(fresh) == our_ids(remembered) == expected != our_ids(plain)
     assert fresh.fingerprint == remembered.fingerprint != plain.fingerprint
+
+
+def test_a_new_tokenizer_is_read_in_another_process(tiny_bert, monkeypatch):
+    expected, fingerprint = their_ids(tiny_bert), opened(tiny_bert).fingerprint
+    time.sleep(max(0, max(p.stat().st_ctime for p in tiny_bert.iterdir()) + 3.1 - time.time()))
+    monkeypatch.setenv("JAXPROBE_CACHE_DIR", os.environ["JAXPROBE_CACHE_DIR"] + "-empty")
+    monkeypatch.setattr(tokenizer_files, "load_tokenizer", None)
+    monkeypatch.delitem(sys.modules, "transformers")
+    tokenizer_files.read_in_helper(tiny_bert, None)
+    assert our_ids(tokenizer := opened(tiny_bert)) == expected
+    assert tokenizer.fingerprint == fingerprint
 
 
 def test_a_tokenizer_in_python_cuts_on_the_left_too(tmp_path):
