@@ -3,17 +3,15 @@
 import abc
 import functools
 import itertools
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jaxtyping import Float, Float32, Int
 
 from jaxprobe.system.devices import precisely
-from jaxprobe.system.hashing import KEY_DTYPE, digest, text_digest
+from jaxprobe.system.hashing import digest
 
 Rows = Int[np.ndarray, "row"]
 # Some rows of a matrix.
@@ -123,61 +121,6 @@ class SelectedVectors(Vectors):
 
     def read(self, rows: Rows | None = None) -> Float32[np.ndarray, "row width"]:
         return self._whole.read(self._rows if rows is None else self._rows[rows])
-
-
-_NGRAM_LENGTHS = (1, 4)
-
-
-class NgramVectors(HostVectors):
-    """Counts of character 1- to 4-grams, hashed with signs into `width` sums, then log-scaled.
-
-    They are not normalised, so they keep a sentence's length, and are about as long as an
-    encoder's vectors. They are cheap enough to compute on reading, and are never stored.
-    """
-
-    def __init__(self, texts: Sequence[str], width: int = 2048) -> None:
-        self._texts = texts
-        self.count, self.width = len(texts), width
-
-    @functools.cached_property
-    def _keys(self) -> np.ndarray:
-        return np.array([text_digest(text) for text in self._texts], KEY_DTYPE)
-
-    def fingerprint(self, rows: Rows) -> str:
-        return digest("char_ngrams", _NGRAM_LENGTHS, self.width, self._keys[rows])
-
-    def _read(self, rows: Rows) -> Float32[np.ndarray, "row width"]:
-        out = np.empty((len(rows), self.width), np.float32)
-        for start in range(0, len(rows), BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            sums = _hashed_counts([f" {self._texts[row]} " for row in rows[block]], self.width)
-            counted = np.nonzero(sums)
-            sums[counted] = np.sign(sums[counted]) * np.log1p(np.abs(sums[counted]))
-            out[block] = sums
-        return out
-
-
-def _hashed_counts(texts: Sequence[str], width: int) -> Float32[np.ndarray, "text width"]:
-    """What scikit-learn's HashingVectorizer counts, but hashing each distinct n-gram only once."""
-    from sklearn.utils import murmurhash3_32  # slow to import
-
-    texts = [re.sub(r"\s\s+", " ", text) for text in texts]
-    joined = "".join(texts)
-    letters = np.frombuffer(joined.encode("utf-32-le"), "<u4").astype(np.int64)
-    owners = np.repeat(np.arange(len(texts)), [len(text) for text in texts])
-    sums, grams = np.zeros(len(texts) * width), np.zeros(len(letters), np.int64)
-    for length in range(1, _NGRAM_LENGTHS[1] + 1):
-        # An n-gram is numbered by the number of its first n - 1 letters, and its last letter.
-        count = max(len(letters) - length + 1, 0)
-        grams, distinct = pd.factorize(grams[:count] << 21 | letters[length - 1 :])
-        (starts := np.empty(len(distinct), int))[grams] = np.arange(count)
-        hashes = np.array(
-            [murmurhash3_32(joined[start : start + length]) for start in starts.tolist()], np.int64
-        )
-        within = owners[:count] == owners[length - 1 :]
-        places = owners[:count] * width + (np.abs(hashes) % width)[grams]
-        sums += np.bincount(places, np.where(hashes >= 0, 1.0, -1.0)[grams] * within, len(sums))
-    return sums.astype(np.float32).reshape(len(texts), width)
 
 
 class JoinedVectors(Vectors):

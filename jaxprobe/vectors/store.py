@@ -8,6 +8,7 @@ import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -21,9 +22,9 @@ from jaxprobe.system.hashing import digest
 from jaxprobe.system.hosts import STORAGE_DELAY_SECONDS, Hosts
 from jaxprobe.system.progress import progress_bar, say
 from jaxprobe.vectors.cache import note_use
-from jaxprobe.vectors.demand import Lots, at_origin
+from jaxprobe.vectors.demand import Lots, at_origin, encoded_beneath
 from jaxprobe.vectors.encoding import EncodedVectors, Encoding, Home, Mask
-from jaxprobe.vectors.matrices import Read, Rows, Vectors
+from jaxprobe.vectors.matrices import Read, Rows, Vectors, blocks
 from jaxprobe.vectors.shards import Chunk
 from jaxprobe.vectors.table import NOWHERE, Table
 from jaxprobe.vectors.writer import CacheWriter, Lacking, not_finite, on_host
@@ -58,21 +59,25 @@ class Store:
         What `later` reads, and the cache has no room for, is held in up to `spare` bytes.
         """
         homed: dict[Encoding, dict[EncodedVectors, None]] = defaultdict(dict)
-        copies = []
+        copies: list[Placed] = []
         for matrix, rows, table, start in placed:
             if matrix.origin:
                 whole, rows = _settle(matrix, rows, table, start)
                 homed[whole.encoding][whole] = None
-            copies.append((table, start, matrix, rows))
+            copies.append((matrix, rows, table, start))
+        # The other tables, such as that of the n-grams, are filled while the encoder runs.
+        awaiting = {table for matrix, _, table, _ in placed if any(encoded_beneath(matrix))}
         try:
             self.writer.wait()
-            for encoding, matrices in homed.items():
-                self._load(encoding, list(matrices))
-                self._fill_homes(encoding, list(matrices), lots, later, spare)
-            self.writer.flush()
+            with _copying([copy for copy in copies if copy[2] not in awaiting]):
+                for encoding, matrices in homed.items():
+                    self._load(encoding, list(matrices))
+                    self._fill_homes(encoding, list(matrices), lots, later, spare)
+                self.writer.flush()
             # Unchanged vectors first, because the others are worked out from them.
-            for table, start, matrix, rows in sorted(copies, key=lambda copy: not copy[2].origin):
-                table.copy(start, matrix, rows)
+            for matrix, rows, table, start in sorted(copies, key=lambda copy: not copy[0].origin):
+                if table in awaiting:
+                    table.copy(start, matrix, rows)
             yield
         finally:
             for matrices in homed.values():
@@ -245,6 +250,23 @@ def any_of(lacking: Lacking, encoding: Encoding) -> Mask:
     return functools.reduce(
         np.logical_or, lacking.values(), np.zeros(len(encoding.sentences), bool)
     )
+
+
+@contextlib.contextmanager
+def _copying(copies: Sequence[Placed]) -> Iterator[None]:
+    """On another thread, a block at a time, so that a run that is stopped waits for only one."""
+    thread = ThreadPoolExecutor(1)
+    try:
+        started = [
+            thread.submit(table.copy, start, matrix, rows[place])
+            for matrix, rows, table, start in copies
+            for place, _ in blocks(rows)
+        ]
+        yield
+        for copy in started:
+            copy.result()
+    finally:
+        thread.shutdown(cancel_futures=True)
 
 
 def _settle(matrix: Vectors, rows: Rows, table: Table, start: int) -> tuple[EncodedVectors, Rows]:

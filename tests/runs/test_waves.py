@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import json
+import threading
 import time
 
 import jax
@@ -14,7 +15,7 @@ import jaxprobe
 from jaxprobe.encoders.flax.porting import StoredWeights
 from jaxprobe.runs import execution, needs
 from jaxprobe.system import devices
-from jaxprobe.vectors import demand
+from jaxprobe.vectors import demand, ngrams
 from jaxprobe.vectors.table import Table
 from tests.support import sample_texts
 
@@ -118,6 +119,20 @@ def test_the_first_waves_scores_are_there_before_the_last_is_done(run, tmp_path,
     assert not (tmp_path / "out" / "results-so-far.csv").exists()
     final = results.query("encoder == 'e' and task != 't5'")
     np.testing.assert_allclose(np.sort(early.value), np.sort(final.value))
+
+
+def test_the_ngrams_are_counted_while_the_encoder_runs(tasks, tmp_path, monkeypatch):
+    counted, count, overlaps = threading.Event(), ngrams._hashed_counts, []
+    monkeypatch.setattr(ngrams, "_hashed_counts", lambda *texts: counted.set() or count(*texts))
+
+    def encode(texts):
+        if texts[0] in set(tasks.text):
+            overlaps.append(counted.wait(10))
+        return np.float32([[len(text) % 2, 1] for text in texts])
+
+    options = {"heads": ["ridge"], "penalties": [], "cross_validate_below": 0, "report": False}
+    jaxprobe.run(out=tmp_path / "run", task_data=tasks[:120], encoders={"e": encode}, **options)
+    assert set(overlaps) == {True}
 
 
 @pytest.fixture

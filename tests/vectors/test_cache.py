@@ -10,7 +10,7 @@ from jaxprobe.data.sentence import Sentence
 from jaxprobe.encoders.base import EncodedBatch, Encoder, Readout
 from jaxprobe.vectors import store, writer
 from jaxprobe.vectors.encoding import Encoding
-from jaxprobe.vectors.matrices import NgramVectors
+from jaxprobe.vectors.ngrams import NgramVectors
 from jaxprobe.vectors.shards import KEY_DTYPE, ShardFolder, WantedKeys
 from tests.support import sample_texts
 
@@ -127,7 +127,7 @@ def test_keys_that_end_in_zero_bytes(tmp_path):
 
 
 def test_ngrams_are_those_of_scikit_learn():
-    texts = [*sample_texts(3), "a", "two  spaces\t\there", "🙂 中文 \0"]
+    texts = [*sample_texts(3), "a", "two  spaces\t\there", "🙂 中文 \0", "🙂😀🙃😉😊é"]
     hasher = HashingVectorizer(
         analyzer="char",
         ngram_range=(1, 4),

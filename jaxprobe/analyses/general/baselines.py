@@ -20,7 +20,7 @@ from jaxprobe.tasks.paired import PairedTask
 from jaxprobe.tasks.sources.base import Experiment
 from jaxprobe.tasks.task import Task
 from jaxprobe.tasks.trees import TreeTask
-from jaxprobe.vectors.matrices import NgramVectors
+from jaxprobe.vectors.ngrams import NgramVectors
 
 CHAR_NGRAMS = "char_ngrams"
 # These share the results' `encoder` column, so no encoder may take one as its label.
