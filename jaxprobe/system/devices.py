@@ -192,7 +192,8 @@ def compiler_options(platform: str, is_intricate: bool = False) -> dict[str, Any
     if len(jax.local_devices(backend="cpu")) == 1:
         del ours["xla_disable_hlo_passes"]
     users = os.environ.get("XLA_FLAGS", "")
-    return {name: value for name, value in ours.items() if name not in users and _has(name, value)}
+    ours = {name: value for name, value in ours.items() if name not in users}
+    return ours if _has(*ours.items()) else dict(filter(_has, ours.items()))
 
 
 def keep_compilations_in(cache_dir: Path) -> None:
@@ -209,10 +210,10 @@ def keep_compilations_in(cache_dir: Path) -> None:
 
 
 @functools.cache
-def _has(option: str, value: Any) -> bool:
+def _has(*options: tuple[str, Any]) -> bool:
     with jax.default_device(jax.local_devices(backend="cpu")[0]):
         try:
-            jax.jit(lambda: ()).lower().compile({option: value})
+            jax.jit(lambda: ()).lower().compile(dict(options))
         except jax.errors.JaxRuntimeError:
             return False
     return True

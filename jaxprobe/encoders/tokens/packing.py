@@ -27,6 +27,7 @@ _SHRINKAGE = 4
 _FEWEST_TOKENS_PER_DEVICE = 256
 _TOLERATED_WASTE = 0.03
 _FEWEST_SLOTS = 8
+_FEWEST_BATCHES_OF_A_WIDTH = 3
 # On an accelerator, compiling a shape takes as long as encoding about this many tokens.
 _TOKENS_PER_COMPILATION = 2**21
 _SMALL_BATCH_SHRINKAGE = 16
@@ -136,13 +137,19 @@ def _plan(
     width = rows_to_go = 0
     while waiting:
         wanted = max(narrowest, next_power_of_two(max(waiting)))
-        width = width if rows_to_go else wanted  # a batch has one width
+        # A batch has one width. A narrower one must be compiled, so it must serve several.
+        if not rows_to_go and wanted != width:
+            own = (size * count for size, count in waiting.items() if 2 * size > wanted)
+            is_rare = sum(own) < _FEWEST_BATCHES_OF_A_WIDTH * tokens_per_device * device_count
+            if not (is_rare and narrowest < wanted < width <= _WIDEST_BY_CHOICE):
+                width = wanted
+        height = max(tokens_per_device // width, 1) * device_count
         row = _fill_row(waiting, width)
         uses = collections.Counter(row)
         repeats = min(waiting[length] // count for length, count in uses.items())
         if wanted < width:
-            repeats = min(repeats, rows_to_go)
-        rows_to_go = (rows_to_go - repeats) % (max(tokens_per_device // width, 1) * device_count)
+            repeats = min(repeats, rows_to_go or height)
+        rows_to_go = (rows_to_go - repeats) % height
         for length, count in uses.items():
             waiting[length] -= count * repeats
             if not waiting[length]:

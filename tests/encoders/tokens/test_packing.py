@@ -48,6 +48,12 @@ def test_little_is_padding_and_few_shapes_arise():
     assert {batch.ids.shape for batch in batches} == {(16, 64), (8, 128)}
 
 
+@pytest.mark.parametrize(("middling", "widths"), [(10, {256, 64}), (100, {256, 128, 64})])
+def test_a_width_is_compiled_only_for_enough_texts(middling, widths):
+    batches = pack(whole([200, *[100] * middling, *short_lengths(5000)]), 512, 2)
+    assert {batch.ids.shape[1] for batch in batches} == widths
+
+
 @pytest.mark.parametrize(
     "lengths", [*map(short_lengths, (1500, 3000, 10_000, 28_000)), [40] * 5000, [70] * 5000]
 )
