@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from jaxtyping import Float32, Int, UInt8, UInt32
+from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxprobe.system.hashing import KEY_DTYPE, digest, text_digest
 from jaxprobe.vectors.matrices import BLOCK_ROWS, HostVectors, Rows
@@ -73,8 +74,8 @@ def _murmur3(
 
     scikit-learn's takes a second to import, and a call from Python for each n-gram.
     """
-    places = np.arange(_MOST_BYTES)
-    padded = data.take(starts[:, None] + places, mode="clip") * (places < sizes[:, None])
+    windows = sliding_window_view(np.pad(data, (0, _MOST_BYTES)), _MOST_BYTES)
+    padded = windows[starts] * (np.arange(_MOST_BYTES) < sizes[:, None])
     words = _rotated(padded.view("<u4") * 0xCC9E2D51, 15) * 0x1B873593
     state = np.zeros(len(starts), np.uint32)
     for number, word in enumerate(words.T, 1):
