@@ -40,7 +40,7 @@ def figures_of(sheet):
     return {figure["measure"]: figure["value"] for figure in sheet["figures"]}
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_every_side_runs_and_agrees(benchmark, capsys, cache_dir):
     comparisons = benchmark("--work=encoding,probes", "--sweep_sentences=30", "--peers=all")[
         "comparisons"
@@ -106,7 +106,7 @@ def test_a_whole_run_agrees_with_its_peer(benchmark):
     assert whole["profile"]["steps"] == pytest.approx(whole["profile"]["peer_steps"], rel=0.2)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_table_agrees_with_scikit_learn(benchmark, tmp_path):
     texts = [text for text in sample_texts(12) if "," not in text and '"' not in text]
     lines = (f"{text},{text.isascii()}\n" for text in texts)

@@ -37,6 +37,8 @@ from tests.support import ROOT, command
 CANNOT_RUN = re.compile(r"--udpipe_model|--coordinator|--distributed|^benchmark")
 # These pages' commands are long runs of configs that other pages run too.
 ONLY_PARSED = ("results.md",)
+# CI has time only to parse these.
+OF_MANY_RUNS = ("experiments.md", "data.md", "models.md", "inside.md", "using.md")
 # These have tests of their own, which also look at what the commands made.
 WITH_OWN_TESTS = ("start.md", "own-data.md", "extending.md")
 
@@ -141,7 +143,7 @@ def test_the_commands_have_only_flags_that_exist(path):
 @pytest.mark.parametrize(
     "path",
     [
-        path
+        pytest.param(path, marks=[pytest.mark.thorough] * (path.name in OF_MANY_RUNS))
         for path in PAGES
         if commands_in(path.read_text("utf-8")) and path.name not in ONLY_PARSED + WITH_OWN_TESTS
     ],

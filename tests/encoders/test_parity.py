@@ -74,6 +74,16 @@ def test_other_activations(activation, tmp_path):
     assert worst_error(our_vectors(load(tmp_path), TEXTS[:4], reference), reference) < TOLERANCE
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        "tiny_bert",
+        "tiny_xlmr",
+        pytest.param("mbert", marks=pytest.mark.real_weights),
+        pytest.param("xlmr", marks=[pytest.mark.real_weights, pytest.mark.thorough]),
+    ],
+    indirect=True,
+)
 def test_bfloat16_is_close_but_not_the_same(model):
     folder, _ = model
     exact_encoder = load(folder)

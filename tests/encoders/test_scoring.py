@@ -75,8 +75,8 @@ MODELS = {
 }
 # One of each kind of block, in Flax and on the bridge.
 HOOKED = list(MODELS)[:6]
-FURTHER = ["xlmr", "answerdotai/ModernBERT-base", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-REAL = ["mbert", "openai-community/gpt2"]
+FURTHER = ["mbert", "xlmr", "answerdotai/ModernBERT-base", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+REAL = ["openai-community/gpt2"]
 REAL += [pytest.param(name, marks=pytest.mark.thorough) for name in FURTHER]
 
 

@@ -48,7 +48,13 @@ def assert_same(outcomes, expected, tolerance=0.0):
 
 
 @pytest.mark.parametrize(
-    ("device_count", "jobs_per_device"), [(1, 1), (1, 4), (8, 1), (2, 2), (3, 1)]
+    ("device_count", "jobs_per_device"),
+    [
+        (1, 1),
+        (8, 1),
+        (2, 2),
+        *(pytest.param(*pair, marks=pytest.mark.thorough) for pair in [(1, 4), (3, 1)]),
+    ],
 )
 def test_a_job_gives_the_same_result_alone_and_in_any_batch(alone, device_count, jobs_per_device):
     together = scheduler(devices=cpus(device_count), jobs_per_device=jobs_per_device)
